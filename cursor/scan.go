@@ -128,5 +128,5 @@ func (p *plan) splitsAt(name string) bool {
 	path, ok := strings.CutPrefix(name, p.parent+"/")
 	segments := strings.Split(path, "/")
 	return ok && (len(segments) == 2 || p.query.GetFrom()[0].GetAllDescendants()) &&
-		!slices.ContainsFunc(segments, func(id string) bool { return ids.Validate(id) != nil })
+		!slices.ContainsFunc(segments, func(id string) bool { return ids.Validate(id) != nil || ids.IsNumeric(id) })
 }

@@ -133,6 +133,24 @@ func TestValidIDs(t *testing.T) {
 	}
 }
 
+func TestNumericIDsFromDatastore(t *testing.T) {
+	t.Parallel()
+	for id, want := range map[string]bool{
+		"__id123__": true, "__id-7__": true, "__id9223372036854775807__": true, "__id-9223372036854775808__": true,
+		"__id__": false, "__idx__": false, "__id+1__": false, "__id01__": false, "__id1_0__": false, "__123__": false,
+		"__id9223372036854775808__": false,
+	} {
+		if err := ids.Validate(id); ids.IsNumeric(id) != want || (err == nil) != want {
+			t.Errorf("%s: IsNumeric = %v and Validate = %v, want it accepted: %v", id, ids.IsNumeric(id), err, want)
+		}
+	}
+	for _, id := range []string{"123", "123__", "__id123"} {
+		if ids.IsNumeric(id) {
+			t.Errorf("IsNumeric(%q) = true", id)
+		}
+	}
+}
+
 func TestErrorsNameTheRuleAndNotTheInput(t *testing.T) {
 	t.Parallel()
 	const private = "hunter"

@@ -3,6 +3,7 @@ package ids
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -18,7 +19,8 @@ const MaxLen = 1500
 var ErrInvalid = errors.New("ids: invalid ID or key")
 
 // Validate returns an error that names the rule which id breaks, or nil if it
-// is a valid ID for a document or a collection.
+// is a valid ID for a document or a collection. IDs of the form __x__ are
+// reserved, except for those that [IsNumeric] accepts.
 //
 // Check every ID that comes from outside the program. The SDK reads a slash as
 // a step into a subcollection, so Doc("a/b/c") reaches another document.
@@ -34,11 +36,23 @@ func Validate(id string) error {
 		return invalid("an ID must not contain a slash (/)")
 	case id == "." || id == "..":
 		return invalid("an ID must not be a single or a double period")
-	case len(id) >= 4 && strings.HasPrefix(id, "__") && strings.HasSuffix(id, "__"):
+	case len(id) >= 4 && strings.HasPrefix(id, "__") && strings.HasSuffix(id, "__") && !IsNumeric(id):
 		return invalid("an ID must not match __.*__, which is reserved")
 	default:
 		return nil
 	}
+}
+
+// IsNumeric reports whether id is a 64-bit integer ID as Firestore writes it,
+// such as __id123__. Documents that were imported from Datastore have such IDs.
+// They sort by value, and before every other ID.
+func IsNumeric(id string) bool {
+	digits := strings.TrimSuffix(strings.TrimPrefix(id, "__id"), "__")
+	if len(digits) != len(id)-len("__id__") {
+		return false
+	}
+	n, err := strconv.ParseInt(digits, 10, 64)
+	return err == nil && strconv.FormatInt(n, 10) == digits
 }
 
 // invalid is the text of an [ErrInvalid].
