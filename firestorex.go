@@ -8,7 +8,9 @@ import (
 
 	"cloud.google.com/go/firestore"
 	apiv1 "cloud.google.com/go/firestore/apiv1"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/transport"
 	"google.golang.org/api/option"
 )
@@ -27,11 +29,16 @@ var ErrOutcomeUnknown = retry.ErrOutcomeUnknown
 type Client struct {
 	*firestore.Client
 
+	handle
+
+	core      *core.Client
 	config    Config
-	database  string
 	transport *transport.Transport
 	mutations mutations
 }
+
+// handle leads the packages of this module from a Client to its core.
+type handle = core.Handle
 
 // NewClient is [firestore.NewClient]: it takes the same options and honours
 // FIRESTORE_EMULATOR_HOST.
@@ -52,6 +59,9 @@ func NewClientWithConfig(ctx context.Context, projectID string, cfg Config, opts
 	if projectID == "" || strings.Contains(projectID, "/") {
 		return nil, errors.New("firestorex: projectID must not be empty or hold a slash")
 	}
+	if err := sdk.Check(); err != nil {
+		return nil, err
+	}
 	settings, err := cfg.forTransport()
 	if err != nil {
 		return nil, err
@@ -60,13 +70,14 @@ func NewClientWithConfig(ctx context.Context, projectID string, cfg Config, opts
 	if err != nil {
 		return nil, err
 	}
-	sdk, err := firestore.NewClientWithDatabase(ctx, projectID, cmp.Or(cfg.DatabaseID, firestore.DefaultDatabaseID), t.SDKOptions(opts)...)
+	official, err := firestore.NewClientWithDatabase(ctx, projectID, cmp.Or(cfg.DatabaseID, firestore.DefaultDatabaseID), t.SDKOptions(opts)...)
 	if err != nil {
 		_ = t.Close()
 		return nil, err
 	}
-	database := strings.TrimSuffix(sdk.Collection("c").Path, "/documents/c")
-	return &Client{Client: sdk, config: cfg, database: database, transport: t}, nil
+	t.Serves(sdk.Generated(official))
+	inner := core.New(t, official)
+	return &Client{Client: official, handle: inner.Handle(), core: inner, config: cfg, transport: t}, nil
 }
 
 // Raw returns the generated client, on the same connections and with the same
@@ -74,7 +85,7 @@ func NewClientWithConfig(ctx context.Context, projectID string, cfg Config, opts
 func (c *Client) Raw() *apiv1.Client { return c.transport.Raw() }
 
 // Database returns the name that [Client.Raw] requests take: "projects/P/databases/D".
-func (c *Client) Database() string { return c.database }
+func (c *Client) Database() string { return c.core.Database() }
 
 // BulkWriter is [firestore.Client.BulkWriter], paced by [Config.Ramp]. Its End
 // and Flush return only when every write has succeeded or failed for good.

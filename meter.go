@@ -3,7 +3,7 @@ package firestorex
 import (
 	"context"
 
-	"github.com/firestorex/firestorex/internal/event"
+	"github.com/firestorex/firestorex/event"
 	"github.com/firestorex/firestorex/internal/transport"
 )
 

@@ -10,8 +10,8 @@ import (
 	"cloud.google.com/go/firestore"
 
 	"github.com/firestorex/firestorex/ids"
-	"github.com/firestorex/firestorex/internal/private"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/sdk"
 )
 
 // A Repo reads and writes the documents of one collection as values of type T,
@@ -58,8 +58,8 @@ func NewRepo[T any](c *Client, path ...string) (*Repo[T], error) {
 	if c == nil {
 		return nil, invalidf("NewRepo: the client is nil")
 	}
-	if private.Err != nil {
-		return nil, private.Err
+	if sdk.Check() != nil {
+		return nil, sdk.Check()
 	}
 	if t := reflect.TypeFor[T](); !isDocumentType(t) {
 		return nil, invalidf("NewRepo: %v is not a struct, a pointer to one, or a map with string keys", t)

@@ -11,13 +11,13 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/internal/mutate"
-	"github.com/firestorex/firestorex/internal/private"
+	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // encodeValue returns the write that stores v, whole, at ref.
 func encodeValue[T any](ref *firestore.DocumentRef, v T) (*pb.Write, error) {
-	write, err := private.Encode(func(tx *firestore.Transaction) error { return tx.Set(ref, v) })
+	write, err := sdk.Encode(func(tx *firestore.Transaction) error { return tx.Set(ref, v) })
 	if err != nil {
 		return nil, unencodable(ref.Parent.ID, err)
 	}
@@ -28,7 +28,7 @@ func encodeValue[T any](ref *firestore.DocumentRef, v T) (*pb.Write, error) {
 }
 
 func encodeUpdate(ref *firestore.DocumentRef, updates []firestore.Update) (*pb.Write, error) {
-	write, err := private.Encode(func(tx *firestore.Transaction) error { return tx.Update(ref, updates) })
+	write, err := sdk.Encode(func(tx *firestore.Transaction) error { return tx.Update(ref, updates) })
 	if err != nil {
 		return nil, unencodable(ref.Parent.ID, err)
 	}
@@ -37,7 +37,7 @@ func encodeUpdate(ref *firestore.DocumentRef, updates []firestore.Update) (*pb.W
 
 // decodeCopy returns doc, which is nil if there is none, sharing no memory with it.
 func (r *Repo[T]) decodeCopy(ref *firestore.DocumentRef, doc *pb.Document) (Doc[T], error) {
-	return r.Decode(private.Snapshot(r.client.Client, ref, mutate.Detach(doc), time.Time{}))
+	return r.Decode(sdk.Snapshot(r.client.Client, ref, mutate.Detach(doc), time.Time{}))
 }
 
 // A stamp is a field that is tagged serverTimestamp and holds a time. The SDK

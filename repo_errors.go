@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/retry"
 )
@@ -14,12 +15,12 @@ import (
 var (
 	// ErrNotFound matches the error of a [Repo] call whose document does not
 	// exist. The status code is NOT_FOUND.
-	ErrNotFound = status.Error(codes.NotFound, "firestorex: document not found")
+	ErrNotFound = core.ErrNotFound
 
 	// ErrConflict matches the error of a [Repo] write that did not take effect
 	// because another write came first. The status code is ALREADY_EXISTS from
 	// Create and FAILED_PRECONDITION from Replace.
-	ErrConflict = status.Error(codes.FailedPrecondition, "firestorex: another write came first")
+	ErrConflict = core.ErrConflict
 )
 
 // A matched error also matches a sentinel, whose status code may be another.
@@ -71,17 +72,4 @@ func getError(ctx context.Context, err error) error {
 		return retry.Ended(ctx, nil)
 	}
 	return retry.Unmask(err)
-}
-
-// commitError lets the error of a transaction's commit match [ErrNotFound] or
-// [ErrConflict], as the same write's would outside a transaction.
-func commitError(err error) error {
-	switch {
-	case refused(err, codes.NotFound):
-		return &matched{err, ErrNotFound}
-	case refused(err, codes.AlreadyExists):
-		return &matched{err, ErrConflict}
-	default:
-		return err
-	}
 }

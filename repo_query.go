@@ -8,9 +8,9 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/cursor"
-	"github.com/firestorex/firestorex/internal/private"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/stale"
 )
 
@@ -75,7 +75,7 @@ func count(ctx context.Context, q firestore.Query, tx *firestore.Transaction) (i
 	}
 	// The SDK's aggregations ignore WithReadOptions, and for LimitToLast they
 	// reverse the order of the caller's query. A plain limit counts the same.
-	if at := private.ReadTime(q); !at.IsZero() && tx == nil {
+	if at := sdk.ReadTime(q); !at.IsZero() && tx == nil {
 		ctx = stale.At(ctx, at)
 	}
 	if limit := request.GetStructuredQuery().GetLimit(); limit != nil {

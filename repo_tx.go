@@ -12,9 +12,9 @@ import (
 
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/mutate"
-	"github.com/firestorex/firestorex/internal/private"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/sdk"
 )
 
 // A TxRepo is a [Repo] inside one attempt of a transaction. Its reads lock what
@@ -172,13 +172,13 @@ func (t *TxRepo[T]) Mutate(id string, f func(*T) error) (T, error) {
 	if err != nil {
 		return zero, err
 	}
-	stored := *private.SnapshotProto.In(snap)
+	stored := sdk.Document(snap)
 	v, next, err := t.repo.change(snap.Ref, stored, snap.ReadTime, f)
 	if err != nil || next == nil {
 		return v, err
 	}
 	next.UpdateTime = nil // no version names it until the commit
-	after := private.Snapshot(t.repo.client.Client, snap.Ref, next, snap.ReadTime)
+	after := sdk.Snapshot(t.repo.client.Client, snap.Ref, next, snap.ReadTime)
 	if err := t.write(snap.Ref, mutate.Update(stored, next), after); err != nil {
 		return zero, err
 	}
@@ -197,12 +197,12 @@ func (t *TxRepo[T]) put(ref *firestore.DocumentRef, v T, condition *pb.Precondit
 // write adds a write to the transaction. after is its result, or nil if unknown.
 func (t *TxRepo[T]) write(ref *firestore.DocumentRef, write *pb.Write, after *firestore.DocumentSnapshot) error {
 	t.seen[ref.Path] = after
-	return private.Write(t.tx, ref, write)
+	return sdk.AddWrite(t.tx, ref, write)
 }
 
 // detach keeps what the caller does with a value from changing what is remembered.
 func (t *TxRepo[T]) detach(snap *firestore.DocumentSnapshot) *firestore.DocumentSnapshot {
-	return private.Snapshot(t.repo.client.Client, snap.Ref, mutate.Detach(*private.SnapshotProto.In(snap)), snap.ReadTime)
+	return sdk.Snapshot(t.repo.client.Client, snap.Ref, mutate.Detach(sdk.Document(snap)), snap.ReadTime)
 }
 
 func (t *TxRepo[T]) snapshot(id string) (*firestore.DocumentSnapshot, error) {

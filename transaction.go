@@ -2,11 +2,9 @@ package firestorex
 
 import (
 	"context"
-	"reflect"
-	"time"
 
 	"cloud.google.com/go/firestore"
-	"github.com/firestorex/firestorex/internal/transport"
+	"github.com/firestorex/firestorex/internal/core"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -25,38 +23,5 @@ func (c *Client) RunTransaction(ctx context.Context, f func(context.Context, *fi
 	if f == nil {
 		return status.Error(codes.InvalidArgument, "firestorex: the transaction's function is nil")
 	}
-	options := transport.TxOptions{Database: c.database}
-	for _, opt := range opts {
-		if n, ok := optionValue[int](opt, firestore.MaxAttempts(0)); ok {
-			if n < 1 {
-				return status.Errorf(codes.InvalidArgument, "firestorex: MaxAttempts(%d) would never run the transaction", n)
-			}
-			options.MaxAttempts = n
-		}
-		if at, ok := optionValue[time.Time](opt, firestore.TransactionReadTime(time.Time{})); ok {
-			options.ReadOnly, options.ReadTime = true, at
-		}
-		options.ReadOnly = options.ReadOnly || opt == firestore.ReadOnly
-	}
-	var own error // the function's error, which is returned as it is
-	err := c.transport.Transact(ctx, options, func(ctx context.Context, attempt *transport.Attempt) error {
-		return attempt.RunOnSDK(ctx, c.Client, func(ctx context.Context, tx *firestore.Transaction) error {
-			own = f(ctx, tx)
-			return own
-		}, opts)
-	})
-	if own != nil {
-		return err
-	}
-	return commitError(err)
-}
-
-// optionValue returns the value in opt if it is an option like kind. The SDK's
-// option types are unexported, but are defined on plain values.
-func optionValue[V any](opt, kind firestore.TransactionOption) (V, bool) {
-	if reflect.TypeOf(opt) != reflect.TypeOf(kind) {
-		var none V
-		return none, false
-	}
-	return reflect.TypeAssert[V](reflect.ValueOf(opt).Convert(reflect.TypeFor[V]()))
+	return c.core.RunTransaction(ctx, func(ctx context.Context, tx *core.Tx) error { return f(ctx, tx.SDK()) }, opts...)
 }

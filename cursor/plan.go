@@ -9,8 +9,8 @@ import (
 	apiv1 "cloud.google.com/go/firestore/apiv1"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
-	"github.com/firestorex/firestorex/internal/private"
 	"github.com/firestorex/firestorex/internal/query"
+	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -39,16 +39,16 @@ func newPlan(q firestore.Query) (*plan, error) {
 	if err != nil {
 		return nil, invalid("invalid query: %w", err)
 	}
-	if private.Err != nil {
-		return nil, private.Err
+	if sdk.Check() != nil {
+		return nil, sdk.Check()
 	}
-	p := &plan{client: *private.QueryClient.In(&q), parent: req.GetParent(), query: req.GetStructuredQuery()}
+	p := &plan{client: sdk.ClientOf(q), parent: req.GetParent(), query: req.GetStructuredQuery()}
 	if p.client == nil {
 		return nil, invalid("the query has no client; start it from a collection or a collection group")
 	}
-	p.rpc, p.readTime = *private.ClientRPC.In(p.client), private.ReadTime(q).Truncate(time.Microsecond)
+	p.rpc, p.readTime = sdk.Generated(p.client), sdk.ReadTime(q).Truncate(time.Microsecond)
 	switch {
-	case *private.QueryToLast.In(&q):
+	case sdk.LimitsToLast(q):
 		return nil, invalid("a query with LimitToLast cannot be read in order; remove it, and reverse the OrderBy to begin at the end")
 	case req.GetExplainOptions() != nil:
 		return nil, invalid("the query has ExplainOptions, whose metrics would be lost; run it with Documents")

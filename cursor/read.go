@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/firestorex/firestorex/internal/private"
 	"github.com/firestorex/firestorex/internal/readtime"
+	"github.com/firestorex/firestorex/internal/sdk"
 )
 
 var errNoClock = errors.New("cursor: the server's time is not known yet")
@@ -97,7 +97,7 @@ func (r *reader) snapshot(doc *pb.Document) *firestore.DocumentSnapshot {
 		parts := strings.SplitN(strings.TrimSuffix(collName, "/"), "/", 6)
 		r.coll, r.collName = r.client.Collection(parts[len(parts)-1]), collName
 	}
-	return private.Snapshot(r.client, r.coll.Doc(id), doc, r.seen)
+	return sdk.Snapshot(r.client, r.coll.Doc(id), doc, r.seen)
 }
 
 // route adds the header by which the service finds the database, as the SDK does.

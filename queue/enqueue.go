@@ -11,9 +11,9 @@ import (
 
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/coded"
-	"github.com/firestorex/firestorex/internal/private"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -47,7 +47,7 @@ func (q *Queue) EnqueueTx(tx *firestore.Transaction, data any) (*firestore.Docum
 	if err != nil {
 		return nil, err
 	}
-	if err := private.Write(tx, ref, write); err != nil {
+	if err := sdk.AddWrite(tx, ref, write); err != nil {
 		return nil, fmt.Errorf("queue: enqueuing: %w", err)
 	}
 	return ref, nil

@@ -9,13 +9,13 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/coded"
-	"github.com/firestorex/firestorex/internal/private"
 	"github.com/firestorex/firestorex/internal/redact"
+	"github.com/firestorex/firestorex/internal/sdk"
 )
 
-// Encode is [private.Encode] with an error that is fit to report.
+// Encode is [sdk.Encode] with an error that is fit to report.
 func Encode(add func(*firestore.Transaction) error) (*pb.Write, error) {
-	write, err := private.Encode(add)
+	write, err := sdk.Encode(add)
 	if err != nil {
 		return nil, coded.Invalid("cannot encode a document: %s", redact.Values(err))
 	}
@@ -25,5 +25,5 @@ func Encode(add func(*firestore.Transaction) error) (*pb.Write, error) {
 // Snapshot returns what reading doc through c at readTime would. It shares no
 // memory with doc, since whoever gets it may change its byte slices.
 func Snapshot(c *firestorex.Client, doc *pb.Document, readTime time.Time) *firestore.DocumentSnapshot {
-	return private.Snapshot(c.Client, c.Doc(Relative(doc.GetName())), proto.CloneOf(doc), readTime)
+	return sdk.Snapshot(c.Client, c.Doc(Relative(doc.GetName())), proto.CloneOf(doc), readTime)
 }

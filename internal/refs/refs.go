@@ -13,7 +13,7 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/coded"
-	"github.com/firestorex/firestorex/internal/private"
+	"github.com/firestorex/firestorex/internal/sdk"
 )
 
 // Relative returns a full name without "projects/P/databases/D/documents/".
@@ -30,7 +30,7 @@ func CheckClient(c *firestorex.Client) error {
 	if c == nil {
 		return coded.Invalid("the client is nil")
 	}
-	return private.Err
+	return sdk.Check()
 }
 
 // CheckDatabase returns an error unless the full name is in c's database.

@@ -86,6 +86,21 @@ func TransactionClosed(err error) bool {
 		mentions(err, "transaction has expired", "invalid transaction", "transaction is invalid or closed")
 }
 
+// AboutDocument reports whether err says, in words that production or Google's
+// emulator is known to use, that a document did not meet a write's precondition.
+func AboutDocument(err error) bool {
+	switch Code(err) {
+	case codes.NotFound:
+		return mentions(err, "no document to update", "no entity to update")
+	case codes.AlreadyExists:
+		return mentions(err, "document already exists", "entity already exists")
+	case codes.FailedPrecondition:
+		return mentions(err, "does not match the required base version")
+	default:
+		return false
+	}
+}
+
 // oversized recognises gRPC's message size limit, which shares a code with quotas.
 func oversized(err error) bool {
 	return Code(err) == codes.ResourceExhausted && mentions(err, "larger than max", "exceeds maximum size")

@@ -54,6 +54,8 @@ type Attempt struct {
 	underSDK  bool
 	announced atomic.Bool
 	holder    holder
+	// Reply is the reply to the commit.
+	Reply *pb.CommitResponse
 
 	// opening is locked from the start of a first read until it has given the
 	// server's ID, and for good once the attempt has ended.

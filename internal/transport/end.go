@@ -18,6 +18,7 @@ const rollbackTimeout = 5 * time.Second
 func (a *Attempt) commit(ctx context.Context, c call) (proto.Message, error) {
 	request, _ := c.request.(*pb.CommitRequest)
 	reply, err := a.sendCommit(ctx, c, shallow(request))
+	a.Reply, _ = reply.(*pb.CommitResponse)
 	if a.check(ctx, err) != nil && a.underSDK {
 		return nil, opaque{err}
 	}

@@ -40,6 +40,9 @@ func Of(c *apiv1.Client) *Transport {
 			return owner.t
 		}
 	}
+	if t, ok := underSDK.Load(c); ok {
+		return t.(*Transport)
+	}
 	key := weak.Make(c)
 	found, ok := adopted.Load(key)
 	if !ok {

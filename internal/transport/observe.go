@@ -9,7 +9,7 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"github.com/firestorex/firestorex/internal/event"
+	"github.com/firestorex/firestorex/event"
 	"github.com/firestorex/firestorex/internal/hint"
 	"github.com/firestorex/firestorex/internal/wire"
 	"google.golang.org/protobuf/proto"

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"github.com/firestorex/firestorex/internal/event"
+	"github.com/firestorex/firestorex/event"
 )
 
 // A duplexWatcher bills and reports a Listen or a Write stream. A nil one does nothing.

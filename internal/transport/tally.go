@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/firestorex/firestorex/internal/event"
+	"github.com/firestorex/firestorex/event"
 )
 
 // A tally counts what one call did. Hedges and asides add to it concurrently. A

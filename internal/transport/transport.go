@@ -7,14 +7,17 @@ package transport
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	apiv1 "cloud.google.com/go/firestore/apiv1"
-	"github.com/firestorex/firestorex/internal/event"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"github.com/firestorex/firestorex/event"
 	"github.com/firestorex/firestorex/internal/readtime"
 	"github.com/firestorex/firestorex/internal/retry"
+	"google.golang.org/grpc/metadata"
 )
 
 // Config holds a client's settings, with defaults already filled in.
@@ -126,4 +129,31 @@ func final(ctx context.Context, err error) error {
 		return retry.Ended(ctx, err)
 	}
 	return err
+}
+
+var underSDK sync.Map
+
+// Serves records that c sends through t.
+func (t *Transport) Serves(c *apiv1.Client) {
+	underSDK.Store(c, t)
+	context.AfterFunc(t.life, func() { underSDK.Delete(c) })
+}
+
+// Timeout returns the bound on time without progress.
+func (t *Transport) Timeout() time.Duration { return t.policy.Timeout() }
+
+// Caller tells who the server will take the caller under ctx to be.
+func (t *Transport) Caller(ctx context.Context) (string, bool) {
+	md, _ := metadata.FromOutgoingContext(ctx)
+	return fmt.Sprintf("%q", map[string][]string(md)), true
+}
+
+// Now returns the server's time.
+func (t *Transport) Now(ctx context.Context, database string) (time.Time, error) {
+	if _, ok := t.clock.Now(); !ok {
+		if err := ping(readtime.With(ctx, nil), t.handle, call{request: &pb.CommitRequest{Database: database}}); err != nil {
+			return time.Time{}, err
+		}
+	}
+	return t.serverTime(), nil
 }

@@ -45,6 +45,18 @@ func IfUnchanged(updateTime *timestamppb.Timestamp) *pb.Precondition {
 	return &pb.Precondition{ConditionType: &pb.Precondition_UpdateTime{UpdateTime: updateTime}}
 }
 
+// Holds reports whether doc, which is nil if there is none, meets a precondition.
+func Holds(p *pb.Precondition, doc *pb.Document) bool {
+	switch p := p.GetConditionType().(type) {
+	case *pb.Precondition_Exists:
+		return p.Exists == (doc != nil)
+	case *pb.Precondition_UpdateTime:
+		return doc != nil && doc.GetUpdateTime().AsTime().Equal(p.UpdateTime.AsTime())
+	default:
+		return true
+	}
+}
+
 // A Client is a firestorex client, which this package cannot import.
 type Client interface {
 	Raw() *apiv1.Client

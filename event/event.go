@@ -1,5 +1,5 @@
-// Package event defines what the transport tells observers. The root package
-// exports these types under the same names.
+// Package event defines what a client tells its observers about each call. The
+// root package has aliases for these types.
 package event
 
 import (

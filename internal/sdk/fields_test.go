@@ -1,4 +1,4 @@
-package private
+package sdk
 
 import (
 	"strings"
@@ -8,8 +8,8 @@ import (
 )
 
 func TestTheSDKHasEveryField(t *testing.T) {
-	if Err != nil {
-		t.Fatal(Err)
+	if err := Check(); err != nil {
+		t.Fatal(err)
 	}
 }
 
@@ -19,7 +19,7 @@ func TestAMovedFieldIsAnError(t *testing.T) {
 		"limitToLast":  find[firestore.Query, int]("limitToLast").err,
 		"path.further": find[firestore.Query, string]("path", "further").err,
 	} {
-		if err == nil || !strings.Contains(err.Error(), "Query."+name) {
+		if err == nil || !strings.Contains(err.Error(), "Query has no field "+name) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

@@ -1,0 +1,120 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex/internal/hint"
+	"github.com/firestorex/firestorex/internal/readtime"
+	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/transport"
+	"github.com/firestorex/firestorex/internal/wire"
+)
+
+// ReceiptExpiry is the field of a receipt on which its TTL policy is set.
+const ReceiptExpiry = transport.ReceiptExpiry
+
+// CommitOptions tell the transport what the caller knows about a commit.
+type CommitOptions struct {
+	// Fresh is the full name of a document that the commit creates and that nobody
+	// else can, because its ID was just drawn at random. If the reply is lost,
+	// finding that document proves that the commit applied.
+	Fresh string
+	// Receipts is the relative path of a collection in which to write a receipt, if
+	// the client has none of its own. A receipt settles any lost reply.
+	Receipts string
+	// ReturnAborts is set by a caller that answers an abort by writing elsewhere.
+	// The commit is then not sent again.
+	ReturnAborts bool
+}
+
+// Commit applies writes, all or nothing, under the write contract. They may be
+// packed. The error matches [ErrNotFound] or [ErrConflict] if, and only if, the
+// commit certainly failed on the precondition of a document.
+func (c *Client) Commit(ctx context.Context, writes []*pb.Write, opts *CommitOptions) (*pb.CommitResponse, error) {
+	opts = cmp.Or(opts, &CommitOptions{})
+	call := c.marked(ctx)
+	if opts.Fresh != "" {
+		call = hint.Fresh(call, opts.Fresh)
+	}
+	if opts.Receipts != "" {
+		call = hint.Receipts(call, opts.Receipts)
+	}
+	if opts.ReturnAborts {
+		call = hint.Reroutes(call)
+	}
+	reply, err := c.Raw().Commit(call, &pb.CommitRequest{Database: c.database, Writes: writes})
+	return reply, c.explain(ctx, err, writes...)
+}
+
+func (c *Client) marked(ctx context.Context) context.Context {
+	if c.own {
+		return hint.Own(ctx)
+	}
+	return ctx
+}
+
+// An Outcome is what became of one write of [Client.BatchWrite].
+type Outcome struct {
+	Result *pb.WriteResult
+	Err    error
+}
+
+// BatchWrite applies writes to distinct documents, each on its own and in no
+// order. It waits on the ramp, retries, lets a bad write fail alone, and returns
+// when every write has its outcome, with errors as [Client.Commit] gives them.
+func (c *Client) BatchWrite(ctx context.Context, writes []*pb.Write) []Outcome {
+	reply, err := c.Raw().BatchWrite(c.marked(ctx), &pb.BatchWriteRequest{Database: c.database, Writes: writes})
+	outcomes := make([]Outcome, len(writes))
+	for i, w := range writes {
+		if outcomes[i].Err = err; err == nil {
+			outcomes[i] = Outcome{reply.GetWriteResults()[i], c.explain(ctx, status.ErrorProto(reply.GetStatus()[i]), w)}
+		}
+	}
+	return outcomes
+}
+
+// PreconditionFailed reports whether a write certainly failed, and because a
+// document was not as its precondition demanded.
+func PreconditionFailed(err error) bool {
+	return errors.Is(err, ErrNotFound) || errors.Is(err, ErrConflict)
+}
+
+// explain lets the error of writes match [ErrNotFound] or [ErrConflict] if it is
+// about a document. The code alone does not tell: a missing database is NOT_FOUND
+// too. Where the server's words are not ones that we know, a read decides.
+func (c *Client) explain(ctx context.Context, err error, writes ...*pb.Write) error {
+	code := status.Code(err)
+	if code != codes.NotFound && code != codes.AlreadyExists && code != codes.FailedPrecondition {
+		return err
+	}
+	guarded := slices.DeleteFunc(slices.Clone(writes), func(w *pb.Write) bool { return w.GetCurrentDocument() == nil })
+	if len(guarded) == 0 || !retry.AboutDocument(err) && !c.failsNow(ctx, guarded) {
+		return err
+	}
+	if code == codes.NotFound && slices.ContainsFunc(guarded, func(w *pb.Write) bool { return w.GetCurrentDocument().GetExists() }) {
+		return Also(err, ErrNotFound)
+	}
+	return Also(err, ErrConflict)
+}
+
+// failsNow reports whether the precondition of one of writes can be seen not to hold.
+func (c *Client) failsNow(ctx context.Context, writes []*pb.Write) bool {
+	names := make([]string, len(writes))
+	for i, w := range writes {
+		names[i] = wire.Target(w)
+	}
+	rows, _ := c.Own().Get(readtime.With(ctx, nil), names, &ReadOptions{Mask: &pb.DocumentMask{}})
+	for i, row := range rows {
+		if !wire.Holds(writes[i].GetCurrentDocument(), row.Doc) {
+			return true
+		}
+	}
+	return false
+}
