@@ -12,9 +12,9 @@ import (
 	"github.com/googleapis/gax-go/v2"
 
 	"github.com/firestorex/firestorex/ids"
-	"github.com/firestorex/firestorex/internal/coded"
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // Drain handles items until the queue is empty, and says what it did.
@@ -75,7 +75,7 @@ type exit struct {
 
 func (q *Queue) consume(ctx context.Context, h func(context.Context, *Item) error, drain bool) (Stats, error) {
 	if h == nil {
-		return Stats{}, coded.Invalid("queue: the handler is nil")
+		return Stats{}, core.Invalid("queue: the handler is nil")
 	}
 	c := &consumer{
 		Queue:   q,
@@ -264,5 +264,5 @@ func (c *consumer) settled() bool {
 func (c *consumer) report(err error) { c.opts.OnError(c.wrap(err)) }
 
 func (q *Queue) wrap(err error) error {
-	return fmt.Errorf("queue: %s: %w", refs.Relative(q.name), err)
+	return fmt.Errorf("queue: %s: %w", wire.Relative(q.name), err)
 }

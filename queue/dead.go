@@ -17,7 +17,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/ids"
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -98,7 +98,7 @@ func (q *Queue) removeLetter(ctx context.Context, id string, requeue bool) (err 
 	if requeue {
 		writes = append(writes, wire.Set(item.GetName(), item.GetFields(), wire.IfExists(false)))
 	}
-	if _, err = wire.Commit(q.once(ctx, q.anyShard()), q.client, writes...); !wire.Conflict(err) {
+	if _, err = q.commitOnce(ctx, q.own, q.anyShard(), writes...); !core.PreconditionFailed(err) {
 		return err
 	}
 	if _, err := q.getOne(ctx, letter.GetName()); err != nil {
@@ -116,7 +116,7 @@ func (l *lane) letterWrites(j *job, r result) []*pb.Write {
 	text := r.cause.Error()
 	fields := map[string]*pb.Value{
 		"version":  wire.Int(formatVersion),
-		"path":     wire.String(refs.Relative(j.name)),
+		"path":     wire.String(wire.Relative(j.name)),
 		"error":    wire.String(strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], "?")),
 		"attempts": wire.Int(j.failures),
 		"time":     wire.Time(l.serverNow()),
@@ -148,7 +148,7 @@ func (q *Queue) unpack(ctx context.Context, letter *pb.Document) (*pb.Document, 
 	if err := checkFormat(letter); err != nil {
 		return nil, err
 	}
-	ref := q.client.Doc(letter.GetFields()["path"].GetStringValue())
+	ref := q.client.SDK().Doc(letter.GetFields()["path"].GetStringValue())
 	if ref == nil {
 		return nil, fmt.Errorf("%w: %s has no path", errFormat, letter.GetName())
 	}
@@ -178,7 +178,7 @@ func (q *Queue) decodeLetter(ctx context.Context, letter *pb.Document) (*DeadLet
 	fields := letter.GetFields()
 	return &DeadLetter{
 		ID:       path.Base(letter.GetName()),
-		Item:     refs.Snapshot(q.client, item, time.Time{}),
+		Item:     q.client.Snapshot(item, time.Time{}),
 		Error:    fields["error"].GetStringValue(),
 		Attempts: int(fields["attempts"].GetIntegerValue()),
 		Time:     fields["time"].GetTimestampValue().AsTime(),

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/firestorex/firestorex/internal/query"
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/wire"
 	"github.com/firestorex/firestorex/stale"
 )
 
@@ -109,5 +109,5 @@ func (c *consumer) audit(s shard, sample page) error {
 		return nil
 	}
 	return fmt.Errorf("%w %q: at least %d in %s, such as %q",
-		ErrUnordered, c.opts.OrderBy, len(lacking), refs.Relative(s.items), lacking[:min(len(lacking), 3)])
+		ErrUnordered, c.opts.OrderBy, len(lacking), wire.Relative(s.items), lacking[:min(len(lacking), 3)])
 }

@@ -10,9 +10,8 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/ids"
-	"github.com/firestorex/firestorex/internal/coded"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
-	"github.com/firestorex/firestorex/internal/refs"
 	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -31,7 +30,7 @@ func (q *Queue) Enqueue(ctx context.Context, data any) (*firestore.DocumentRef, 
 	if err != nil {
 		return nil, err
 	}
-	if _, err := wire.Commit(q.once(ctx, s), q.client, write); err != nil {
+	if _, err := q.commitOnce(ctx, q.client, s, write); err != nil {
 		return nil, fmt.Errorf("queue: enqueuing: %w", err)
 	}
 	return ref, nil
@@ -41,7 +40,7 @@ func (q *Queue) Enqueue(ctx context.Context, data any) (*firestore.DocumentRef, 
 // commits. The transaction must come from the queue's client.
 func (q *Queue) EnqueueTx(tx *firestore.Transaction, data any) (*firestore.DocumentRef, error) {
 	if tx == nil {
-		return nil, coded.Invalid("queue: the transaction is nil")
+		return nil, core.Invalid("queue: the transaction is nil")
 	}
 	ref, write, err := q.newItem(q.anyShard(), data)
 	if err != nil {
@@ -57,8 +56,8 @@ func (q *Queue) anyShard() shard { return q.shard(rand.N(q.opts.Shards)) }
 
 // newItem picks a document of s for a new item, and returns the write that creates it.
 func (q *Queue) newItem(s shard, data any) (*firestore.DocumentRef, *pb.Write, error) {
-	ref := q.client.Doc(refs.Relative(s.items) + "/" + ids.New())
-	write, err := refs.Encode(func(tx *firestore.Transaction) error { return tx.Create(ref, data) })
+	ref := q.client.SDK().Doc(wire.Relative(s.items) + "/" + ids.New())
+	write, err := sdk.Encode(func(tx *firestore.Transaction) error { return tx.Create(ref, data) })
 	if err == nil {
 		err = q.stamp(write)
 	}
@@ -78,7 +77,7 @@ func (q *Queue) stamp(write *pb.Write) error {
 	for n := 1; n < len(q.field); n++ {
 		outer := query.JoinPath(q.field[:n]...)
 		if value, ok := given(outer); ok && value.GetMapValue() == nil {
-			return coded.Invalid("the order field lies inside %q, which is not a map", outer)
+			return core.Invalid("the order field lies inside %q, which is not a map", outer)
 		}
 	}
 	if _, ok := given(q.opts.OrderBy); !ok {

@@ -8,7 +8,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/firestorex/firestorex/internal/wire"
+	"github.com/firestorex/firestorex/internal/core"
 )
 
 // When Firestore refuses a commit it does not say for which write. The lane
@@ -25,7 +25,7 @@ func (q *Queue) reread(ctx context.Context, batch []*job, cause error) (page, er
 			names = append(names, j.name)
 		}
 	}
-	if len(names) == 0 || !wire.Conflict(cause) {
+	if len(names) == 0 || !core.PreconditionFailed(cause) {
 		return page{}, nil
 	}
 	return q.get(ctx, names...)

@@ -11,8 +11,8 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/firestorex/firestorex/internal/coded"
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/sdk"
 )
 
 // An Item is a document of the queue, as a handler receives it.
@@ -61,9 +61,9 @@ func (it *Item) Delete(ref *firestore.DocumentRef, preconds ...firestore.Precond
 // queue or another in the same database. See [Queue.Enqueue] for data.
 func (it *Item) Enqueue(q *Queue, data any) error {
 	if q == nil {
-		return it.record(nil, coded.Invalid("queue: the queue is nil"))
+		return it.record(nil, core.Invalid("queue: the queue is nil"))
 	}
-	if err := refs.CheckDatabase(it.q.client, q.name); err != nil {
+	if err := it.q.client.CheckDatabase(q.name); err != nil {
 		return it.record(nil, fmt.Errorf("queue: attaching an item: %w", err))
 	}
 	_, write, err := q.newItem(q.anyShard(), data)
@@ -72,13 +72,13 @@ func (it *Item) Enqueue(q *Queue, data any) error {
 
 // attach records the write that call puts in a transaction.
 func (it *Item) attach(ref *firestore.DocumentRef, call func(*firestore.Transaction) error) error {
-	if _, err := refs.Doc(it.q.client, ref); err != nil {
+	if _, err := it.q.client.Doc(ref); err != nil {
 		return it.record(nil, fmt.Errorf("queue: attaching a write: %w", err))
 	}
 	if ref.Path == it.Ref.Path {
-		return it.record(nil, coded.Invalid("queue: an attached write cannot be to the item itself, which the same commit deletes"))
+		return it.record(nil, core.Invalid("queue: an attached write cannot be to the item itself, which the same commit deletes"))
 	}
-	write, err := refs.Encode(call)
+	write, err := sdk.Encode(call)
 	if err != nil {
 		return it.record(nil, fmt.Errorf("queue: attaching a write: %w", err))
 	}

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // flushTime bounds the last commits of a lane that has been cancelled.
@@ -140,7 +140,7 @@ func (l *lane) end(ctx context.Context) error {
 	case !l.acquired():
 	case lost:
 		l.tally.add(func(s *Stats) { s.LeasesLost++ })
-		l.report(fmt.Errorf("%s: %w", refs.Relative(l.shard.state), l.err))
+		l.report(fmt.Errorf("%s: %w", wire.Relative(l.shard.state), l.err))
 	case !l.aborted:
 		l.release(ctx)
 	}

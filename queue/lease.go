@@ -9,6 +9,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/ids"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -43,14 +44,14 @@ func (l lease) commit(ctx context.Context, next state, writes ...*pb.Write) (lea
 	defer cancel()
 	for attempt, start := first, time.Now(); ; attempt = ctx {
 		fence := wire.Set(l.shard.state, l.q.encodeState(next), wire.IfUnchanged(l.stored.updateTime))
-		res, err := wire.Commit(attempt, l.q.client, append([]*pb.Write{fence}, writes...)...)
+		res, err := l.q.own.Commit(attempt, append([]*pb.Write{fence}, writes...), nil)
 		if err == nil {
 			next.updateTime, next.readTime = res.GetWriteResults()[0].GetUpdateTime(), res.GetCommitTime().AsTime()
 			l.stored = next
 			return l, nil
 		}
 		unknown := errors.Is(err, firestorex.ErrOutcomeUnknown) || attempt == first && first.Err() != nil
-		if !unknown && !wire.Conflict(err) && !retry.Rejected(err) {
+		if !unknown && !core.PreconditionFailed(err) && !retry.Rejected(err) {
 			return l, err
 		}
 
@@ -69,7 +70,7 @@ func (l lease) commit(ctx context.Context, next state, writes ...*pb.Write) (lea
 			next.wantedBy = l.stored.wantedBy // a request for the shard got in first
 		case !unknown:
 			return l, refusal{err}
-		case time.Since(start) > retry.DefaultTimeout:
+		case time.Since(start) > l.q.own.Timeout():
 			return l, err
 		}
 	}
@@ -80,7 +81,7 @@ func (l lease) commit(ctx context.Context, next state, writes ...*pb.Write) (lea
 func (q *Queue) request(ctx context.Context, s shard, consumer string) error {
 	w := wire.Set(s.state, map[string]*pb.Value{"wantedBy": wire.String(consumer)}, wire.IfExists(true))
 	w.UpdateMask = &pb.DocumentMask{FieldPaths: []string{"wantedBy"}}
-	if _, err := wire.Commit(ctx, q.client, w); !wire.Conflict(err) && !errors.Is(err, firestorex.ErrOutcomeUnknown) {
+	if _, err := q.own.Commit(ctx, []*pb.Write{w}, nil); !core.PreconditionFailed(err) && !errors.Is(err, firestorex.ErrOutcomeUnknown) {
 		return err
 	}
 	return nil

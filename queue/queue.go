@@ -12,11 +12,8 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
-	"github.com/firestorex/firestorex/internal/coded"
-	"github.com/firestorex/firestorex/internal/hint"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
-	"github.com/firestorex/firestorex/internal/refs"
-	"github.com/firestorex/firestorex/internal/transport"
 	"github.com/firestorex/firestorex/stale"
 )
 
@@ -31,7 +28,8 @@ const (
 // A Queue is a handle on a stored queue. It is safe for concurrent use, and has
 // nothing to close.
 type Queue struct {
-	client *firestorex.Client
+	client *core.Client
+	own    *core.Client // for calls that are the queue's housekeeping
 	opts   Options
 	name   string   // the full name of the user's collection
 	field  []string // opts.OrderBy, split
@@ -41,7 +39,11 @@ type Queue struct {
 // Open returns the queue whose items are the documents of coll. It makes no
 // call. The queue's own state goes in collections beside coll, never in it.
 func Open(c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (*Queue, error) {
-	coll, err := refs.Collection(c, coll)
+	client, err := core.Of(c)
+	if err != nil {
+		return nil, fmt.Errorf("queue: %w", err)
+	}
+	coll, err = client.Collection(coll)
 	if err != nil {
 		return nil, fmt.Errorf("queue: %w", err)
 	}
@@ -49,7 +51,7 @@ func Open(c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (*
 	if err != nil {
 		return nil, err
 	}
-	q := &Queue{client: c, opts: o, name: coll.Path}
+	q := &Queue{client: client, own: client.Own(), opts: o, name: coll.Path}
 	if err := ids.Validate(coll.ID + receiptsSuffix); err != nil {
 		return nil, fmt.Errorf("queue: the collection's ID leaves no room for the suffix %q: %w", receiptsSuffix, err)
 	}
@@ -57,7 +59,7 @@ func Open(c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (*
 		err = query.CheckNames(q.field...)
 	}
 	if err != nil {
-		return nil, coded.Invalid("queue: Options.OrderBy: %w", err)
+		return nil, core.Invalid("queue: Options.OrderBy: %w", err)
 	}
 	q.opts.OrderBy = query.JoinPath(q.field...)
 	q.order = ascending(q.opts.OrderBy)
@@ -85,7 +87,7 @@ func (q *Queue) Indexes() indexes.Spec {
 	}
 	spec.FieldOverrides = append(spec.FieldOverrides, indexes.FieldOverride{
 		CollectionGroup: path.Base(q.name) + receiptsSuffix,
-		FieldPath:       transport.ReceiptExpiry,
+		FieldPath:       core.ReceiptExpiry,
 		Indexes:         []indexes.FieldIndex{{QueryScope: indexes.Collection, Order: indexes.Ascending}},
 	})
 	return spec
@@ -114,4 +116,4 @@ func (q *Queue) shard(n int) shard {
 }
 
 // own returns the context for the queue's own calls.
-func own(ctx context.Context) context.Context { return hint.Own(stale.Strong(ctx)) }
+func own(ctx context.Context) context.Context { return stale.Strong(ctx) }

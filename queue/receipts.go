@@ -7,17 +7,15 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
-	"github.com/firestorex/firestorex/internal/hint"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
-	"github.com/firestorex/firestorex/internal/refs"
-	"github.com/firestorex/firestorex/internal/transport"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
-// once returns a context whose commit leaves a receipt in a shard, and so
-// applies once and always has a known outcome.
-func (q *Queue) once(ctx context.Context, s shard) context.Context {
-	return hint.Receipts(ctx, refs.Relative(s.receipts))
+// commitOnce makes a commit that leaves a receipt in a shard, and so applies
+// once and always has a known outcome.
+func (q *Queue) commitOnce(ctx context.Context, c *core.Client, s shard, writes ...*pb.Write) (*pb.CommitResponse, error) {
+	return c.Commit(ctx, writes, &core.CommitOptions{Receipts: wire.Relative(s.receipts)})
 }
 
 // purger is the part of a lane that deletes expired receipts, so that they do
@@ -45,7 +43,7 @@ func (l *lane) startPurge(ctx context.Context) {
 // purge deletes the receipts after from that have expired by now, and returns
 // how far it got.
 func (q *Queue) purge(ctx context.Context, s shard, from *pb.Cursor, now time.Time) (*pb.Cursor, error) {
-	order := ascending(transport.ReceiptExpiry)
+	order := ascending(core.ReceiptExpiry)
 	end := &pb.Cursor{Values: []*pb.Value{wire.Time(now)}}
 	for {
 		p, err := q.list(ctx, s.receipts, &pb.StructuredQuery{OrderBy: order, StartAt: from, EndAt: end}, batchWrites)
@@ -56,7 +54,7 @@ func (q *Queue) purge(ctx context.Context, s shard, from *pb.Cursor, now time.Ti
 		for i, doc := range p.docs {
 			writes[i] = wire.Delete(doc.GetName(), nil)
 		}
-		if _, err := wire.Commit(ctx, q.client, writes...); err != nil {
+		if _, err := q.own.Commit(ctx, writes, nil); err != nil {
 			return from, err
 		}
 		last, _ := query.Position(order, p.docs[len(p.docs)-1])

@@ -8,9 +8,8 @@ import (
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -31,10 +30,7 @@ type page struct {
 	more     bool // a query may have further results
 }
 
-func (p *page) add(doc *pb.Document, readTime *timestamppb.Timestamp) {
-	if readTime != nil {
-		p.readTime = readTime.AsTime()
-	}
+func (p *page) add(doc *pb.Document) {
 	if doc != nil {
 		p.docs = append(p.docs, doc)
 		p.bytes += proto.Size(doc)
@@ -46,22 +42,13 @@ func (p *page) full() bool { return p.bytes >= pageBytes }
 
 // list runs sq on the collection with this full name, for up to limit results.
 func (q *Queue) list(ctx context.Context, collection string, sq *pb.StructuredQuery, limit int) (page, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	sq.From = []*pb.StructuredQuery_CollectionSelector{{CollectionId: path.Base(collection)}}
-	sq.Limit = wrapperspb.Int32(int32(limit))
-	req := &pb.RunQueryRequest{Parent: path.Dir(collection), QueryType: &pb.RunQueryRequest_StructuredQuery{StructuredQuery: sq}}
-	var p page
-	for res, err := range wire.Responses(q.client.Raw().RunQuery(ctx, req)) {
-		if err != nil {
-			return page{}, err
-		}
-		if p.add(res.GetDocument(), res.GetReadTime()); p.full() {
-			break
-		}
+	first, err := q.own.FirstPage(ctx, path.Dir(collection), sq, &core.ScanOptions{PageSize: limit, PageBytes: pageBytes})
+	p := page{readTime: first.ReadTime, more: first.More}
+	for _, doc := range first.Docs {
+		p.add(doc)
 	}
-	p.more = p.full() || len(p.docs) == limit
-	return p, nil
+	return p, err
 }
 
 // each calls visit with the documents of a collection, until it returns false.
@@ -86,18 +73,15 @@ func (q *Queue) each(ctx context.Context, collection string, visit func(*pb.Docu
 
 // get reads documents by their full names, in no particular order.
 func (q *Queue) get(ctx context.Context, names ...string) (page, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	req := &pb.BatchGetDocumentsRequest{Database: q.client.Database(), Documents: names}
 	var p page
-	for res, err := range wire.Responses(q.client.Raw().BatchGetDocuments(ctx, req)) {
+	for row, err := range q.own.GetEach(ctx, names, nil) {
 		if err != nil {
 			return page{}, err
 		}
-		if name := res.GetMissing(); name != "" {
-			p.missing = append(p.missing, name)
+		if p.readTime = row.ReadTime; row.Doc == nil {
+			p.missing = append(p.missing, row.Name)
 		}
-		if p.add(res.GetFound(), res.GetReadTime()); p.full() {
+		if p.add(row.Doc); p.full() {
 			break
 		}
 	}

@@ -129,7 +129,7 @@ func (q *Queue) readStates(ctx context.Context, shards ...shard) ([]state, error
 // producer. A shard that no consumer has seen has no state yet, but is listed
 // as the missing parent of its items.
 func (q *Queue) countShards(ctx context.Context) (int, error) {
-	docs := q.client.Raw().ListDocuments(ctx, &pb.ListDocumentsRequest{
+	docs := q.own.Raw().ListDocuments(ctx, &pb.ListDocumentsRequest{
 		Parent:       path.Dir(q.name),
 		CollectionId: path.Base(q.name) + stateSuffix,
 		PageSize:     MaxShards,

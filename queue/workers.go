@@ -10,8 +10,6 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-
-	"github.com/firestorex/firestorex/internal/refs"
 )
 
 // An outcome is what a commit is to do with a finished job.
@@ -58,7 +56,7 @@ func (l *lane) startHandler(ctx, work context.Context) {
 	previous, started := l.lastStart, make(chan struct{})
 	l.lastStart = started
 	l.tasks.Go(func() {
-		item.DocumentSnapshot = refs.Snapshot(l.client, j.doc, j.readTime)
+		item.DocumentSnapshot = l.client.Snapshot(j.doc, j.readTime)
 		err := errors.New("the handler called runtime.Goexit")
 		defer func() {
 			if p := recover(); p != nil {
