@@ -15,16 +15,15 @@ func (s *Server) Now() time.Time { return s.clock.now() }
 //
 // An emulator's clock cannot be moved. In front of one, the server shifts the
 // read, commit, create and update times that pass through it, which gives reads
-// the same view. Server timestamps in fields, transaction expiry and the age
-// limit of read times stay on the emulator's clock, which must be this machine's.
+// the same view, and it rolls back the transactions that have expired. Server
+// timestamps in fields and the age limit of read times stay on the emulator's
+// clock, which must be this machine's.
 func (s *Server) Advance(d time.Duration) {
 	if d < 0 {
 		panic(fmt.Sprintf("firestoretest: Advance(%v): the clock only moves forward", d))
 	}
 	s.clock.advance(d)
-	if e, ok := s.backend.(*embedded); ok {
-		e.store.ClockMoved()
-	}
+	s.backend.clockMoved()
 }
 
 // A clock is the machine's clock with jumps in it.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 )
@@ -15,10 +16,14 @@ import (
 type effect func(in *Injection, c rpc, next handler) error
 
 func reject(in *Injection, c rpc, next handler) error {
-	if in.strike() {
-		return in.answer.Err()
+	if !in.strike() {
+		return next(c)
 	}
-	return next(c)
+	// When the service aborts a Commit, the transaction is over.
+	if id := transactionIn(c.request); id != nil && c.method.name == Commit && in.answer.Code() == codes.Aborted {
+		rollBack(in.server.backend.serve, databaseNameOf(c.request), id)
+	}
+	return in.answer.Err()
 }
 
 func stall(d time.Duration) effect {

@@ -51,6 +51,13 @@ func (e *embedded) close() error {
 	return nil
 }
 
+func (e *embedded) clear(_ context.Context, project, database string) error {
+	return e.store.Clear(databaseName(project, database))
+}
+
+func (e *embedded) clockMoved()         { e.store.ClockMoved() }
+func (e *embedded) expireTransactions() { e.store.ExpireTransactions() }
+
 // serve calls the store through the service's generated handlers.
 func (e *embedded) serve(c rpc) error {
 	stream := &localStream{rpc: c}

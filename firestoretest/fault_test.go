@@ -207,21 +207,6 @@ func TestDelayIsLatencyAlone(t *testing.T) {
 	check(t, g.Wait())
 }
 
-func TestHiddenTransactionIsRolledBack(t *testing.T) {
-	t.Parallel()
-	for name, fault := range map[string]firestoretest.Fault{"lost": firestoretest.LoseReply(), "cut": firestoretest.Cut(0)} {
-		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			f.seed(1)
-			f.Inject(fault.Times(1))
-			_, err := f.lockingRead("items/0000")
-			wantCode(t, err, codes.Unavailable)
-			check(t, f.commit(f.write("items/0000", 1)))
-			equal(t, "recorded rollbacks", f.Usage(firestoretest.Rollback).RPCs, 0)
-		})
-	}
-}
-
 func TestOnlyAbortedEndsATransaction(t *testing.T) {
 	t.Parallel()
 	for code, survives := range map[codes.Code]bool{codes.Aborted: false, codes.Unavailable: true} {

@@ -16,7 +16,7 @@ type Injection struct {
 	fault   Fault
 	answer  *status.Status
 	started time.Time
-	faults  *faults
+	server  *Server
 	fired   chan struct{}
 	removed chan struct{}
 
@@ -30,8 +30,9 @@ type Injection struct {
 // injected, delays first, so a call that one rejects is not seen by the next.
 // Inject panics if f was made with a bad argument.
 //
-// If a fault keeps a new transaction's ID from its client, the server rolls that
-// transaction back, so that its locks do not hold up the rest of the test.
+// If a fault keeps a new transaction's ID from its client, that transaction holds
+// its locks until it expires, as in production. See [Server.ExpireTransactions]
+// and [Fault.ReleaseLocks].
 func (s *Server) Inject(f Fault) *Injection {
 	answer, err := f.require(f.effect != nil, "the Fault is a zero value").check()
 	if err != nil {
@@ -41,7 +42,7 @@ func (s *Server) Inject(f Fault) *Injection {
 		fault:   f,
 		answer:  answer,
 		started: time.Now(),
-		faults:  &s.faults,
+		server:  s,
 		fired:   make(chan struct{}),
 		removed: make(chan struct{}),
 	}
@@ -54,8 +55,9 @@ func (f Fault) check() (*status.Status, error) {
 	return answer, errors.Join(f.err, err)
 }
 
-// Heal removes every fault.
+// Heal removes every injected fault, pause and throttle.
 func (s *Server) Heal() {
+	s.link.heal()
 	for _, in := range s.faults.list() {
 		in.Remove()
 	}
@@ -64,7 +66,7 @@ func (s *Server) Heal() {
 // Remove ends the fault, and releases the calls that it stalls. Removing it
 // again does nothing.
 func (in *Injection) Remove() {
-	fs := in.faults
+	fs := &in.server.faults
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if i := slices.Index(fs.active, in); i >= 0 {
@@ -142,17 +144,12 @@ func (fs *faults) matching(c rpc) []*Injection {
 	return found
 }
 
-// injure serves c through the injections.
-func (s *Server) injure(c rpc, injections []*Injection, serve handler) error {
-	var w transactionWatch
-	next := w.atBackend(serve)
+// withFaults returns a handler that passes a call through the injections, in
+// order, on its way to serve.
+func withFaults(injections []*Injection, serve handler) handler {
 	for _, in := range slices.Backward(injections) {
-		inner := next
-		next = func(c rpc) error { return in.fault.effect(in, c, inner) }
+		next := serve
+		serve = func(c rpc) error { return in.fault.effect(in, c, next) }
 	}
-	err := w.atClient(next)(c)
-	if id := w.orphan(c, err); id != nil {
-		s.rollBack(c, id)
-	}
-	return err
+	return serve
 }

@@ -28,6 +28,13 @@ func databaseOf(request proto.Message) (project, database string) {
 	return parts[1], parts[3]
 }
 
+func databaseName(project, database string) string {
+	return "projects/" + project + "/databases/" + database
+}
+
+// databaseNameOf returns the full name of the database that a request addresses.
+func databaseNameOf(request proto.Message) string { return databaseName(databaseOf(request)) }
+
 // documentsOf returns the full names of the documents that a request names.
 func documentsOf(request proto.Message) []string {
 	switch r := request.(type) {

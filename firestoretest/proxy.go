@@ -3,8 +3,12 @@ package firestoretest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"net/http"
+	"net/url"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
@@ -12,30 +16,59 @@ import (
 
 // proxy is the back end that forwards to an emulator or another server.
 type proxy struct {
-	conn    *grpc.ClientConn
-	clock   *clock
-	project string // the server's own, which is unique as it is
-	isolate bool   // whether to make other project IDs unique too
+	addr         string
+	conn         *grpc.ClientConn
+	clock        *clock
+	project      string // the server's own, which is unique as it is
+	isolate      bool   // whether to make other project IDs unique too
+	transactions *lru.Cache[transactionKey, transactionTimes]
 }
 
 func newProxy(addr string, clock *clock, project string, isolate bool) (*proxy, error) {
+	transactions, _ := lru.New[transactionKey, transactionTimes](maxTrackedTransactions) // it fails only for a size below 1
 	conn, err := dial(addr)
-	return &proxy{conn, clock, project, isolate}, err
+	return &proxy{addr, conn, clock, project, isolate, transactions}, err
 }
 
 func (p *proxy) close() error { return p.conn.Close() }
 
-func (p *proxy) serve(c rpc) error {
-	project, database := databaseOf(c.request)
-	t := translator{clock: p.clock, project: project}
+// suffix returns what the proxy appends to a project ID, to keep its data apart
+// from that of other servers in front of the same upstream.
+func (p *proxy) suffix(project string) string {
 	if p.isolate && project != "" && project != p.project {
-		t.suffix = "-" + p.project
+		return "-" + p.project
 	}
+	return ""
+}
+
+// clear passes the emulator's HTTP call on.
+func (p *proxy) clear(ctx context.Context, project, database string) error {
+	path := "/emulator/v1/" + databaseName(url.PathEscape(project+p.suffix(project)), url.PathEscape(database)) + "/documents"
+	request, err := http.NewRequestWithContext(ctx, http.MethodDelete, "http://"+p.addr+path, nil)
+	if err != nil {
+		return err
+	}
+	// A transport of its own uses no HTTP proxy and leaves no connection open.
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("the upstream server answered %s", response.Status)
+	}
+	return nil
+}
+
+// forward sends c upstream, and its responses back.
+func (p *proxy) forward(c rpc) error {
+	project, database := databaseOf(c.request)
+	t := translator{clock: p.clock, project: project, suffix: p.suffix(project)}
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
 	if c.method.duplex {
 		// The emulator learns a duplex stream's database from this header alone.
-		ctx = metadata.AppendToOutgoingContext(ctx, "google-cloud-resource-prefix", "projects/"+project+t.suffix+"/databases/"+database)
+		ctx = metadata.AppendToOutgoingContext(ctx, "google-cloud-resource-prefix", databaseName(project+t.suffix, database))
 	}
 	desc := &grpc.StreamDesc{ServerStreams: c.method.streams, ClientStreams: c.method.duplex}
 	upstream, err := p.conn.NewStream(ctx, desc, servicePrefix+string(c.method.name))

@@ -54,11 +54,7 @@ func (s *Server) handle(_ any, stream grpc.ServerStream) error {
 
 	entry := s.journal.begin(m, wire)
 	billed := func(c rpc) error { return bill(c, entry.charge, s.backend.serve) }
-	if active := s.faults.matching(c); len(active) > 0 {
-		err = s.injure(c, active, billed)
-	} else {
-		err = billed(c)
-	}
+	err = withFaults(s.faults.matching(c), billed)(c)
 	entry.end(err)
 	return err
 }

@@ -2,11 +2,13 @@ package firestoretest
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
 	"net"
+	"net/http"
 	"os"
 	"reflect"
 	"runtime"
@@ -80,14 +82,16 @@ func (o Options) validate() error {
 // A Server is a Firestore on a local port. Its methods are safe to call from
 // many goroutines.
 type Server struct {
-	project  string
-	clock    *clock
-	backend  backend
-	faults   faults
-	journal  journal
-	listener *listener
-	grpc     *grpc.Server
-	served   chan struct{}
+	project string
+	clock   *clock
+	backend backend
+	faults  faults
+	journal journal
+	link    *link
+	port    *port
+	grpc    *grpc.Server
+	http    *http.Server
+	serving sync.WaitGroup
 
 	mu     sync.Mutex
 	conns  []*grpc.ClientConn // handed out by ClientOptions
@@ -97,6 +101,11 @@ type Server struct {
 // A backend holds the data.
 type backend interface {
 	serve(rpc) error
+	// clear deletes every document of a database.
+	clear(ctx context.Context, project, database string) error
+	// clockMoved expires whatever a jump of the server's clock has made too old.
+	clockMoved()
+	expireTransactions()
 	close() error
 }
 
@@ -142,13 +151,13 @@ func start(o Options, isolate bool) (*Server, error) {
 		project: "test-" + strings.ToLower(rand.Text()[:12]),
 		clock:   new(clock),
 		faults:  faults{seed: o.Seed},
-		served:  make(chan struct{}),
+		link:    newLink(),
 	}
 	var err error
 	if s.backend, err = s.open(o, isolate); err != nil {
 		return nil, err
 	}
-	if s.listener, err = listen(o.Addr); err != nil {
+	if s.port, err = openPort(o.Addr, s.link); err != nil {
 		return nil, errors.Join(err, s.backend.close())
 	}
 	s.grpc = grpc.NewServer(
@@ -163,10 +172,10 @@ func start(o Options, isolate bool) (*Server, error) {
 		grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0))),
 		grpc.WaitForHandlers(true),
 	)
-	go func() {
-		defer close(s.served)
-		_ = s.grpc.Serve(s.listener) // it ends when Close stops it
-	}()
+	s.http = &http.Server{Handler: s.httpHandler(), ReadHeaderTimeout: time.Minute}
+	// Both end when Close stops them.
+	s.serving.Go(func() { _ = s.grpc.Serve(s.port.grpc) })
+	s.serving.Go(func() { _ = s.http.Serve(s.port.http) })
 	return s, nil
 }
 
@@ -179,7 +188,7 @@ func (s *Server) open(o Options, isolate bool) (backend, error) {
 
 // Addr returns the server's host and port, in the form that
 // FIRESTORE_EMULATOR_HOST takes.
-func (s *Server) Addr() string { return s.listener.Addr().String() }
+func (s *Server) Addr() string { return s.port.tcp.Addr().String() }
 
 // ProjectID returns a project ID that no other server has. Clients may use any
 // other as well; projects and databases are isolated from each other.
@@ -204,7 +213,8 @@ func (s *Server) Close() error {
 	for _, conn := range s.conns {
 		_ = conn.Close() // its client may have closed it already
 	}
+	err := errors.Join(s.port.close(), s.http.Close())
 	s.grpc.Stop()
-	<-s.served
-	return s.backend.close()
+	s.serving.Wait()
+	return errors.Join(err, s.backend.close())
 }

@@ -36,7 +36,7 @@ func (s *Store) RunAggregationQuery(req *pb.RunAggregationQueryRequest, stream p
 	if err != nil {
 		return err
 	}
-	err = s.announce(stream.Context(), v, func(id []byte) error {
+	err = v.announce(func(id []byte) error {
 		return stream.Send(&pb.RunAggregationQueryResponse{Transaction: id})
 	})
 	if err != nil {

@@ -78,7 +78,10 @@ func (s *Store) commit(ctx context.Context, tx *transaction, writes []*write, ar
 		}
 		blocker, victims := s.contend(tx, b.changes)
 		if blocker == nil {
-			return s.publish(b, victims)
+			if err := s.load.admit(b.changes, s.last); err != nil {
+				return nil, err
+			}
+			return s.publish(b, victims), nil
 		}
 		if err := s.await(ctx, tx, blocker, arrived+lockWait); err != nil {
 			return nil, err
@@ -117,12 +120,7 @@ func (s *Store) stage(writes []*write, requestTime instant) (*batch, error) {
 }
 
 // publish gives a batch its commit time and makes it visible.
-func (s *Store) publish(b *batch, victims []*transaction) (*pb.CommitResponse, error) {
-	if s.load != nil {
-		if err := s.load.admit(b.changes, s.last); err != nil {
-			return nil, err
-		}
-	}
+func (s *Store) publish(b *batch, victims []*transaction) *pb.CommitResponse {
 	for _, tx := range victims {
 		s.end(tx, wounded)
 	}
@@ -143,5 +141,5 @@ func (s *Store) publish(b *batch, victims []*transaction) (*pb.CommitResponse, e
 		}
 	}
 	s.trimHistory()
-	return &pb.CommitResponse{WriteResults: b.results, CommitTime: s.last.proto()}, nil
+	return &pb.CommitResponse{WriteResults: b.results, CommitTime: s.last.proto()}
 }

@@ -105,8 +105,12 @@ func newLoadModel(l Load, sch schema) *loadModel {
 
 func (m *loadModel) limits() []*limit { return []*limit{&m.documents, &m.ends, &m.collections} }
 
-// admit charges a commit to the limits, unless one of them refuses it.
+// admit charges a commit to the limits, unless one of them refuses it. A nil
+// model admits everything.
 func (m *loadModel) admit(changes []*change, now instant) error {
+	if m == nil {
+		return nil
+	}
 	demand := map[*limit][]string{}
 	var added []indexed
 	for _, c := range changes {

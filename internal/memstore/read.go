@@ -70,22 +70,14 @@ func (s *Store) checkReadTime(t *timestamppb.Timestamp) (instant, error) {
 	}
 }
 
-// announce sends the ID of a transaction that the request began. If the caller
-// cannot have learnt it, nobody could end the transaction, so announce does.
-func (s *Store) announce(ctx context.Context, v view, send func(id []byte) error) error {
+// announce sends the ID of the transaction that the request began, if it began
+// one. A client that does not get the ID cannot end the transaction, which then
+// holds its locks until it expires.
+func (v view) announce(send func(id []byte) error) error {
 	if !v.began {
 		return nil
 	}
-	err := status.FromContextError(ctx.Err()).Err()
-	if err == nil {
-		err = send(v.tx.id.bytes())
-	}
-	if err != nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.end(v.tx, rolledBack)
-	}
-	return err
+	return send(v.tx.id.bytes())
 }
 
 // get reads documents by name. Those that are missing are nil.
@@ -147,7 +139,7 @@ func (s *Store) BatchGetDocuments(req *pb.BatchGetDocumentsRequest, stream pb.Fi
 	if err != nil {
 		return err
 	}
-	err = s.announce(stream.Context(), v, func(id []byte) error {
+	err = v.announce(func(id []byte) error {
 		return stream.Send(&pb.BatchGetDocumentsResponse{Transaction: id})
 	})
 	for i := 0; err == nil && i < len(names); i++ {
@@ -190,7 +182,7 @@ func (s *Store) RunQuery(req *pb.RunQueryRequest, stream pb.Firestore_RunQuerySe
 	if err != nil {
 		return err
 	}
-	err = s.announce(stream.Context(), v, func(id []byte) error {
+	err = v.announce(func(id []byte) error {
 		return stream.Send(&pb.RunQueryResponse{Transaction: id})
 	})
 	if err != nil {

@@ -3,6 +3,7 @@ package memstore
 import (
 	"context"
 	"encoding/binary"
+	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
@@ -10,9 +11,16 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
+// A transaction expires when it has not been used for TransactionIdleLimit, or
+// TransactionTotalLimit after it began.
 const (
-	idleLimit  = 60 * second
-	totalLimit = 270 * second
+	TransactionIdleLimit  = 60 * time.Second
+	TransactionTotalLimit = 270 * time.Second
+)
+
+const (
+	idleLimit  = instant(TransactionIdleLimit / time.Microsecond)
+	totalLimit = instant(TransactionTotalLimit / time.Microsecond)
 	// recallLimit is how long after its beginning an ID is recognised.
 	recallLimit = 300 * second
 	// endedTransactions bounds how many are remembered by the way they ended.
@@ -195,6 +203,15 @@ func (s *Store) end(tx *transaction, how txState) {
 
 func (s *Store) expire(tx *transaction) {
 	if s.last >= tx.deadline() {
+		s.end(tx, expired)
+	}
+}
+
+// ExpireTransactions ends every open transaction as if its time had run out.
+func (s *Store) ExpireTransactions() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, tx := range s.open {
 		s.end(tx, expired)
 	}
 }

@@ -234,7 +234,7 @@ func TestReadOnlyAndOptimisticHoldNobodyUp(t *testing.T) {
 	})
 }
 
-func TestUnannouncedTransactionIsReleased(t *testing.T) {
+func TestTransactionOfAClientThatGaveUpKeepsItsLocks(t *testing.T) {
 	inBubble(t, func(_ *testing.T, b *backend) {
 		req := &pb.BatchGetDocumentsRequest{
 			Database: b.database, Documents: []string{b.name("c/a")},
@@ -242,11 +242,10 @@ func TestUnannouncedTransactionIsReleased(t *testing.T) {
 		}
 		cancelled, cancel := context.WithCancel(b.ctx)
 		cancel()
-		b.fails(b.store.BatchGetDocuments(req, sink[pb.BatchGetDocumentsResponse]{ctx: cancelled}), codes.Canceled, "")
-		b.write(b.set("c/a"))
-
-		b.ok(b.store.BatchGetDocuments(req, sink[pb.BatchGetDocumentsResponse]{ctx: b.ctx}))
+		b.ok(b.store.BatchGetDocuments(req, sink[pb.BatchGetDocumentsResponse]{ctx: cancelled}))
 		b.fails(errOf(b.commit(nil, b.delete("c/a"))), codes.Aborted, "Too much contention")
+		b.store.ExpireTransactions()
+		b.write(b.set("c/a"))
 	})
 }
 

@@ -1,0 +1,110 @@
+package firestoretest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// http2Preface is how every gRPC connection begins, and no HTTP/1 request does.
+const http2Preface = "PRI "
+
+// A port accepts the server's connections. Like Google's emulator it speaks both
+// gRPC and HTTP/1, so it hands each connection to one of two listeners.
+type port struct {
+	tcp        *net.TCPListener
+	link       *link
+	grpc, http *listener
+	accepting  sync.WaitGroup
+	routing    sync.WaitGroup
+}
+
+func openPort(addr string, link *link) (*port, error) {
+	host, number, err := net.SplitHostPort(cmp.Or(addr, ":0"))
+	if err != nil {
+		return nil, fmt.Errorf("firestoretest: Options.Addr: %w", err)
+	}
+	l, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), number))
+	if err != nil {
+		return nil, fmt.Errorf("firestoretest: %w", err)
+	}
+	p := &port{tcp: l.(*net.TCPListener), link: link, grpc: newListener(l.Addr()), http: newListener(l.Addr())}
+	p.accepting.Go(p.accept)
+	return p, nil
+}
+
+func (p *port) accept() {
+	for {
+		tcp, err := p.tcp.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil { // such as running out of file descriptors, which passes
+			time.Sleep(10 * time.Millisecond)
+			continue
+		}
+		c := p.link.add(tcp)
+		p.routing.Go(func() { p.route(c) })
+	}
+}
+
+// route looks at the first bytes of c to choose its listener.
+func (p *port) route(c *conn) {
+	first := make([]byte, len(http2Preface))
+	if _, err := io.ReadFull(c.tcp, first); err != nil {
+		_ = c.Close()
+		return
+	}
+	c.unread = first
+	to := p.http
+	if string(first) == http2Preface {
+		to = p.grpc
+	}
+	select {
+	case to.conns <- c:
+	case <-c.untilClosed.Done():
+	}
+}
+
+// close stops accepting, and closes every connection.
+func (p *port) close() error {
+	err := p.tcp.Close()
+	p.accepting.Wait()
+	for _, c := range p.link.connections() {
+		_ = c.Close() // it fails only if the connection has closed already
+	}
+	p.routing.Wait()
+	return err
+}
+
+// A listener is the [net.Listener] for one of a port's protocols.
+type listener struct {
+	addr   net.Addr
+	conns  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
+}
+
+func newListener(addr net.Addr) *listener {
+	return &listener{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
+}
+
+func (l *listener) Addr() net.Addr { return l.addr }
+
+func (l *listener) Accept() (net.Conn, error) {
+	select {
+	case c := <-l.conns:
+		return c, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *listener) Close() error {
+	l.once.Do(func() { close(l.closed) })
+	return nil
+}
