@@ -77,6 +77,7 @@ func NewClientWithConfig(ctx context.Context, projectID string, cfg Config, opts
 	}
 	t.Serves(sdk.Generated(official))
 	inner := core.New(t, official)
+	inner.SetIndexObservers(cfg.Observers)
 	return &Client{Client: official, handle: inner.Handle(), core: inner, config: cfg, transport: t}, nil
 }
 

@@ -61,6 +61,17 @@ func (a *Advisor) plan(q queryCall, refused bool) {
 	}
 }
 
+// ObserveIndexes implements [indexes.Observer]. Each index that a feature
+// requires counts as a query that was seen, so no exemption takes it away even
+// if the query itself runs in another process.
+func (a *Advisor) ObserveIndexes(feature indexes.Spec) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, r := range feature.Required {
+		a.queries.add(indexplan.NeedOf(r))
+	}
+}
+
 func (l *queryLog) add(need indexplan.Need) {
 	id := redact.Name(need.Collection)
 	if id != need.Collection {

@@ -253,7 +253,7 @@ func TestTheNeedsOfFeaturesReachTheFile(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := indexes.Parse(file); err != nil || len(got.Indexes) == 0 || !cmp.Equal(got, indexes.Union(features...)) {
+	if got, err := indexes.Parse(file); err != nil || len(got.Indexes) == 0 || !cmp.Equal(got, indexes.Union(features...).Resolve()) {
 		t.Errorf("the file reads as %+v, %v", got, err)
 	}
 }

@@ -9,6 +9,9 @@ package indexes
 type Spec struct {
 	Indexes        []Index         `json:"indexes"`
 	FieldOverrides []FieldOverride `json:"fieldOverrides"`
+	// Required lists single-field indexes that no exemption may take away. An
+	// index file has no such list, so [Merge] writes them as [Spec.Resolve] does.
+	Required []RequiredIndex `json:"-"`
 }
 
 // An Index is a composite index.

@@ -52,7 +52,7 @@ func Merge(data []byte, specs ...Spec) ([]byte, error) {
 
 func merge(data []byte, specs []Spec) ([]byte, error) {
 	add := Union(specs...)
-	if err := add.check(); err != nil {
+	if err := add.Resolve().check(); err != nil {
 		return nil, err
 	}
 	if data == nil {
@@ -69,7 +69,7 @@ func merge(data []byte, specs []Spec) ([]byte, error) {
 	for _, x := range Union(have, add).Indexes[len(have.Indexes):] {
 		doc.appendTo(doc.root, "indexes", 1, x)
 	}
-	for _, o := range add.FieldOverrides {
+	for _, o := range Union(doc.spec, add).Resolve().FieldOverrides {
 		doc.override(o)
 	}
 	merged := bytes.TrimSuffix(doc.tree.Pack(), []byte("\n")) // added by parse

@@ -64,6 +64,11 @@ func Union(specs ...Spec) Spec {
 				union.Indexes = append(union.Indexes, x)
 			}
 		}
+		for _, r := range spec.Required {
+			if !slices.Contains(union.Required, r) {
+				union.Required = append(union.Required, r)
+			}
+		}
 		for _, o := range spec.FieldOverrides {
 			if _, ok := position[o.field()]; !ok {
 				position[o.field()] = len(union.FieldOverrides)
@@ -82,7 +87,9 @@ func Union(specs ...Spec) Spec {
 	return union
 }
 
-func (o FieldOverride) field() [2]string { return [2]string{o.CollectionGroup, o.FieldPath} }
+func (o FieldOverride) field() [2]string {
+	return [2]string{o.CollectionGroup, canonicalPath(o.FieldPath)}
+}
 
 // checkNames reports an entry that does not say what it is about. It is all
 // that is asked of a file, which may use kinds of index unknown to this package.

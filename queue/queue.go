@@ -63,6 +63,7 @@ func Open(c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (*
 	}
 	q.opts.OrderBy = query.JoinPath(q.field...)
 	q.order = ascending(q.opts.OrderBy)
+	client.DeclareIndexes(q.Indexes)
 	return q, nil
 }
 
@@ -74,10 +75,11 @@ func ascending(fieldPath string) []*pb.StructuredQuery_Order {
 	}}})
 }
 
-// Indexes returns the exemptions that the queue's own collections should have.
-// The queue works without them, and needs no composite index.
+// Indexes returns the index that consumers read, which is the ascending one of
+// the order field, and exemptions that make the queue's own collections cheaper.
+// The queue works with the automatic indexes, and needs no composite index.
 func (q *Queue) Indexes() indexes.Spec {
-	var spec indexes.Spec
+	spec := indexes.Spec{Required: []indexes.RequiredIndex{indexes.RequireOrder(path.Base(q.name), q.opts.OrderBy, indexes.Ascending)}}
 	for _, suffix := range []string{stateSuffix, waitingSuffix, deadSuffix, receiptsSuffix} {
 		spec.FieldOverrides = append(spec.FieldOverrides, indexes.FieldOverride{
 			CollectionGroup: path.Base(q.name) + suffix,

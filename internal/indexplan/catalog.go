@@ -4,36 +4,25 @@ import (
 	"slices"
 
 	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/indexes"
-	"github.com/firestorex/firestorex/internal/query"
 )
 
 // wildcard is the field path of an override for a whole collection group.
 const wildcard = "*"
 
-// automatic are the indexes of a field that no override reaches.
-var automatic = []indexes.FieldIndex{
-	{QueryScope: indexes.Collection, Order: indexes.Ascending},
-	{QueryScope: indexes.Collection, Order: indexes.Descending},
-	{QueryScope: indexes.Collection, ArrayConfig: indexes.Contains},
-}
-
 // A Catalog is the indexes that a database has: the automatic ones, and those
 // of the specs added. Only Add changes it.
 type Catalog struct {
 	composites map[string][]indexes.Index
-	overrides  map[field][]indexes.FieldIndex
+	overrides  map[string]indexes.Spec // by collection ID, holding FieldOverrides only
 }
 
-type field struct{ collection, path string }
-
-// NewCatalog returns the catalog of a database to which specs were deployed.
+// NewCatalog returns the catalog of a database to which specs were deployed together.
 func NewCatalog(specs ...indexes.Spec) *Catalog {
-	c := &Catalog{map[string][]indexes.Index{}, map[field][]indexes.FieldIndex{}}
-	for _, spec := range specs {
-		c.Add(spec)
-	}
+	c := &Catalog{map[string][]indexes.Index{}, map[string]indexes.Spec{}}
+	c.Add(indexes.Union(specs...))
 	return c
 }
 
@@ -47,30 +36,32 @@ func (c *Catalog) Add(spec indexes.Spec) {
 		c.composites[x.CollectionGroup] = append(c.composites[x.CollectionGroup], x)
 	}
 	for _, o := range spec.FieldOverrides {
-		f := field{o.CollectionGroup, canonical(o.FieldPath)}
-		c.overrides[f] = append(c.overrides[f], o.Indexes...)
+		c.override(o.CollectionGroup, indexes.Spec{FieldOverrides: []indexes.FieldOverride{o}})
+	}
+	for _, r := range spec.Required {
+		c.override(r.CollectionGroup, indexes.Spec{Required: []indexes.RequiredIndex{r}})
 	}
 }
 
-// FieldIndexes returns the single-field indexes of a field, which it has from
-// the nearest override: its own, an enclosing map's, or the wildcard's.
+func (c *Catalog) override(collection string, spec indexes.Spec) {
+	all := c.overrides[collection]
+	all.FieldOverrides, all.Required = append(all.FieldOverrides, spec.FieldOverrides...), spec.Required
+	if len(all.Required) > 0 {
+		all = all.Resolve()
+	}
+	c.overrides[collection] = all
+}
+
+// FieldIndexes returns the single-field indexes of a field.
 func (c *Catalog) FieldIndexes(collection, path string) []indexes.FieldIndex {
-	names, _ := query.SplitPath(path)
-	for ; len(names) > 0; names = names[:len(names)-1] {
-		if list, ok := c.overrides[field{collection, query.JoinPath(names...)}]; ok {
-			return list
-		}
-	}
-	if list, ok := c.overrides[field{collection, wildcard}]; ok {
-		return list
-	}
-	return automatic
+	return c.overrides[collection].FieldIndexes(collection, path)
 }
 
 // Overridden reports whether the field has an override of its own.
 func (c *Catalog) Overridden(collection, path string) bool {
-	_, ok := c.overrides[field{collection, path}]
-	return ok
+	return slices.ContainsFunc(c.overrides[collection].FieldOverrides, func(o indexes.FieldOverride) bool {
+		return canonical(o.FieldPath) == path
+	})
 }
 
 // Leads reports whether some index is sorted by the field first.
@@ -161,4 +152,15 @@ func (c *Catalog) Lacks(n Need) indexes.Spec {
 			indexes.FieldOverride{CollectionGroup: n.Collection, FieldPath: f.FieldPath, Indexes: list})
 	}
 	return spec
+}
+
+// Missing returns what has to be added for q to run with these aggregations,
+// which may be nil, and whether that is anything at all.
+func (c *Catalog) Missing(q *pb.StructuredQuery, aggregations []*pb.StructuredAggregationQuery_Aggregation) (indexes.Spec, bool) {
+	var missing []indexes.Spec
+	for _, n := range Needs(q, aggregations) {
+		missing = append(missing, c.Lacks(n))
+	}
+	spec := indexes.Union(missing...)
+	return spec, len(spec.Indexes)+len(spec.FieldOverrides) > 0
 }

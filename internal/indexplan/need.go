@@ -49,6 +49,18 @@ func Needs(q *pb.StructuredQuery, aggregations []*pb.StructuredAggregationQuery_
 	return needs
 }
 
+// NeedOf returns the need that only the required index meets.
+func NeedOf(r indexes.RequiredIndex) Need {
+	n := Need{Collection: r.CollectionGroup, Scope: r.Index.QueryScope, NameOrder: r.Index.Order}
+	fields := []indexes.Field{{FieldPath: canonical(r.FieldPath), Order: r.Index.Order, ArrayConfig: r.Index.ArrayConfig}}
+	if r.Index.Order == "" {
+		n.Equal = fields
+	} else {
+		n.Sort = fields
+	}
+	return n
+}
+
 // An equality is a filter that an index answers from its leading fields.
 type equality struct {
 	field indexes.Field
