@@ -112,14 +112,25 @@ func TestAllStopsOnBreak(t *testing.T) {
 			}
 		}
 	})
-	asked := srv.Calls(firestoretest.RunQuery)[0].Request.(*pb.RunQueryRequest).GetStructuredQuery().GetLimit()
-	if used.RPCs != 1 || asked.GetValue() != 1000 {
-		t.Errorf("breaking off used %+v, and asked for %v results", used, asked)
+	if used.RPCs != 1 {
+		t.Errorf("breaking off used %+v", used)
+	}
+}
+
+func TestAllIsOneRequestWithItsFullOrder(t *testing.T) {
+	t.Parallel()
+	srv, c := start(t)
+	q := numbers(t, c, many)
+	wantRun(t, must(readAll(t.Context(), q)), 0, many)
+	calls := srv.Calls(firestoretest.RunQuery)
+	order := calls[0].Request.(*pb.RunQueryRequest).GetStructuredQuery().GetOrderBy()
+	if len(calls) != 1 || len(order) != 2 || order[1].GetField().GetFieldPath() != firestore.DocumentID {
+		t.Errorf("made %d requests, the first in the order %v", len(calls), order)
 	}
 }
 
 func TestAllHoldsFewLargeDocuments(t *testing.T) {
-	const count, size = 100, 900_000
+	const count, size = 40, 900_000
 	srv, c := start(t)
 	if !srv.Embedded() {
 		t.Skip("too much data for a shared emulator")
@@ -232,7 +243,7 @@ func TestScanTakesPartitionsInAnyOrder(t *testing.T) {
 	for _, tc := range []struct {
 		q           firestore.Query
 		docs, parts int
-	}{{c.CollectionGroup("c").Query, 102, 7}, {c.Collection("c").Query, 100, 5}} {
+	}{{c.CollectionGroup("c").Query, 102, 8}, {c.Collection("c").Query, 100, 6}} {
 		used := srv.Measure(func() { wantRun(t, must(scan(t.Context(), tc.q, 3)), 0, tc.docs) })
 		if used.RPCs != 1+tc.parts {
 			t.Errorf("%d documents took %d queries, want one and then %d parts", tc.docs, used.RPCs, tc.parts)

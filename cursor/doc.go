@@ -5,7 +5,8 @@
 // [Pager] hands out tokens that hold a position in the query's order, so each
 // page costs one RPC and at most size+1 reads at any depth, in both directions.
 //
-// Pages joined equal the unpaged query. A document that stays as it is during
+// A walk is a series of pages, each reached by a token of the one before. Its
+// pages, joined, equal the unpaged query. A document that stays as it is during
 // a walk is never missed or repeated, whatever happens to its neighbours. One
 // whose order fields change may be, unless the walk began under a stale context,
 // which keeps all its pages on one snapshot.
@@ -15,15 +16,18 @@
 // The package takes queries from firestorex clients and from official ones.
 package cursor
 
-import "errors"
+import (
+	"github.com/firestorex/firestorex/internal/paging"
+	"github.com/firestorex/firestorex/internal/plan"
+)
 
 var (
 	// ErrBadToken matches the error for a token that is damaged, forged, too
 	// long, from a newer release, or made for another query, database or key.
 	// Its status code is INVALID_ARGUMENT.
-	ErrBadToken = errors.New("cursor: bad page token")
+	ErrBadToken = paging.ErrBadToken
 
 	// ErrExpired matches the error for a walk whose snapshot Firestore no longer
 	// keeps, which is after an hour. Its status code is FAILED_PRECONDITION.
-	ErrExpired = errors.New("cursor: the snapshot being read is too old; start again from the beginning")
+	ErrExpired = plan.ErrExpired
 )

@@ -9,7 +9,10 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/firestorex/firestorex/ids"
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/plan"
+	"github.com/firestorex/firestorex/internal/query"
+	"github.com/firestorex/firestorex/internal/retry"
 )
 
 // MaxWorkers is the most goroutines that [Scan] will use.
@@ -28,26 +31,26 @@ const maxRanges = 32
 // gives no partitions, one stream feeds all the workers.
 func Scan(ctx context.Context, q firestore.Query, workers int, visit func(context.Context, *firestore.DocumentSnapshot) error) error {
 	if workers < 1 || workers > MaxWorkers {
-		return invalid("workers must be from 1 to %d, and is %d", MaxWorkers, workers)
+		return core.Invalid("cursor: workers must be from 1 to %d, and is %d", MaxWorkers, workers)
 	}
 	if visit == nil {
-		return invalid("the visit function is nil")
+		return core.Invalid("cursor: the visit function is nil")
 	}
 	p, err := newPlan(q)
 	if err != nil {
-		return err
+		return wrap(err)
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	snaps := make(chan *firestore.DocumentSnapshot, workers)
 	group.Go(func() error {
 		defer close(snaps)
-		return p.newReader().passInParts(ctx, min(workers, maxRanges), snaps)
+		return wrap(readRanges(ctx, p, min(workers, maxRanges), snaps))
 	})
 	for range workers {
 		group.Go(func() error {
 			for snap := range snaps {
 				if ctx.Err() != nil {
-					return readError(ctx, ctx.Err())
+					return wrap(retry.Ended(ctx, nil))
 				}
 				if err := visit(ctx, snap); err != nil {
 					return err
@@ -59,30 +62,36 @@ func Scan(ctx context.Context, q firestore.Query, workers int, visit func(contex
 	return group.Wait()
 }
 
-// passInParts sends the query's results to out from up to parts streams at once.
-func (r *reader) passInParts(ctx context.Context, parts int, out chan<- *firestore.DocumentSnapshot) error {
-	points := r.partition(ctx, parts)
-	if len(points) > 0 && r.at.IsZero() {
-		// The parts must agree on a snapshot before any of them starts.
-		if _, err := r.collect(ctx, nil, false, 1); err != nil {
+// readRanges sends the results of p to out, from up to streams streams at once.
+func readRanges(ctx context.Context, p *plan.Plan, streams int, out chan<- *firestore.DocumentSnapshot) error {
+	points := partition(ctx, p, streams)
+	if len(points) > 0 && p.Read.At.IsZero() {
+		// The ranges must agree on a snapshot before any of them starts.
+		first, err := p.Client.FirstPage(ctx, p.Parent, p.Query, &core.ScanOptions{PageSize: 1})
+		if err != nil {
 			return err
 		}
-		r.hold()
+		p.Read.At = first.ReadTime
 	}
-	bounds := slices.Concat([]*pb.Cursor{r.query.GetStartAt()}, points, []*pb.Cursor{r.query.GetEndAt()})
+	bounds := slices.Concat([]*pb.Cursor{p.Query.GetStartAt()}, points, []*pb.Cursor{p.Query.GetEndAt()})
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parts)
-	send := func(snap *firestore.DocumentSnapshot) error {
-		select {
-		case out <- snap:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	group.SetLimit(streams)
 	for i := range len(bounds) - 1 {
-		part := *r
-		group.Go(func() error { return part.pass(ctx, bounds[i], bounds[i+1], send) })
+		part := p.Copy()
+		part.Query.StartAt, part.Query.EndAt = bounds[i], bounds[i+1]
+		group.Go(func() error {
+			for snap, err := range snapshots(ctx, part) {
+				if err != nil {
+					return err
+				}
+				select {
+				case out <- snap:
+				case <-ctx.Done():
+					return retry.Ended(ctx, nil)
+				}
+			}
+			return nil
+		})
 	}
 	return group.Wait()
 }
@@ -91,8 +100,8 @@ func (r *reader) passInParts(ctx context.Context, parts int, out chan<- *firesto
 //
 // The service splits only whole collection groups. Its points are document
 // names, which split a filtered query too, and one collection of the group.
-func (p *plan) partition(ctx context.Context, parts int) []*pb.Cursor {
-	q := p.query
+func partition(ctx context.Context, p *plan.Plan, parts int) []*pb.Cursor {
+	q := p.Query
 	if parts == 1 || len(q.GetOrderBy()) > 1 || q.GetOrderBy()[0].GetDirection() != pb.StructuredQuery_ASCENDING ||
 		q.GetStartAt() != nil || q.GetEndAt() != nil || q.GetLimit() != nil || q.GetOffset() != 0 {
 		return nil
@@ -102,31 +111,27 @@ func (p *plan) partition(ctx context.Context, parts int) []*pb.Cursor {
 		OrderBy: q.GetOrderBy(),
 	}
 	req := &pb.PartitionQueryRequest{
-		Parent:         p.database + "/documents",
+		Parent:         p.Client.Database() + "/documents",
 		QueryType:      &pb.PartitionQueryRequest_StructuredQuery{StructuredQuery: group},
 		PartitionCount: int64(parts - 1),
 	}
 	var points []*pb.Cursor
-	for point, err := range p.rpc.PartitionQuery(p.route(ctx), req).All() {
+	for point, err := range p.Client.Raw().PartitionQuery(ctx, req).All() {
 		if err != nil {
 			return nil // not every server partitions, and any other fault will fail the query too
 		}
-		if values := point.GetValues(); len(values) == 1 && p.splitsAt(values[0].GetReferenceValue()) {
+		if values := point.GetValues(); len(values) == 1 && inScope(p, values[0].GetReferenceValue()) {
 			points = append(points, &pb.Cursor{Values: values, Before: true})
 		}
 	}
-	segments := func(c *pb.Cursor) []string { return strings.Split(c.GetValues()[0].GetReferenceValue(), "/") }
 	slices.SortFunc(points, func(a, b *pb.Cursor) int {
-		return slices.Compare(segments(a), segments(b))
+		return query.CompareNames(a.GetValues()[0].GetReferenceValue(), b.GetValues()[0].GetReferenceValue())
 	})
 	return points
 }
 
-// splitsAt reports whether the named document lies within the query's reach.
-// It leaves out numeric IDs from Datastore (__id7__), which do not sort as text.
-func (p *plan) splitsAt(name string) bool {
-	path, ok := strings.CutPrefix(name, p.parent+"/")
-	segments := strings.Split(path, "/")
-	return ok && (len(segments) == 2 || p.query.GetFrom()[0].GetAllDescendants()) &&
-		!slices.ContainsFunc(segments, func(id string) bool { return ids.Validate(id) != nil || ids.IsNumeric(id) })
+// inScope reports whether the named document is in a collection that p reads.
+func inScope(p *plan.Plan, name string) bool {
+	path, ok := strings.CutPrefix(name, p.Parent+"/")
+	return ok && (strings.Count(path, "/") == 1 || p.Query.GetFrom()[0].GetAllDescendants())
 }

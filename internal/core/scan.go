@@ -8,7 +8,6 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -101,12 +100,11 @@ func (c *Client) readPage(ctx context.Context, parent string, q *pb.StructuredQu
 	if len(page.Docs) == 0 {
 		return page, nil
 	}
-	values, ok := query.Position(q.GetOrderBy(), page.Docs[len(page.Docs)-1])
-	if !ok {
-		return Page{}, Errorf(codes.Internal, "a result of the query lacks a field that it is ordered by")
+	end, err := query.After(q.GetOrderBy(), page.Docs[len(page.Docs)-1])
+	if err != nil {
+		return Page{}, err
 	}
-	// The caller may change the document, so the cursor has values of its own.
-	page.End = proto.CloneOf(&pb.Cursor{Values: values})
+	page.End = end
 	page.Docs, page.More = slices.Clip(page.Docs), room <= 0 || len(page.Docs) == int(q.GetLimit().GetValue())
 	return page, nil
 }

@@ -8,6 +8,8 @@ import (
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex/internal/wire"
@@ -92,8 +94,8 @@ func segments(path string) []string {
 	return []string{path}
 }
 
-// Position returns the cursor values of doc in order, which share memory with
-// doc. It reports false if doc lacks one of the fields.
+// Position returns the cursor values of doc in order, which may share memory with
+// doc. doc may be packed. It reports false if doc lacks one of the fields.
 func Position(order []*pb.StructuredQuery_Order, doc *pb.Document) ([]*pb.Value, bool) {
 	values := make([]*pb.Value, len(order))
 	for i, o := range order {
@@ -103,9 +105,43 @@ func Position(order []*pb.StructuredQuery_Order, doc *pb.Document) ([]*pb.Value,
 			continue
 		}
 		var ok bool
-		if values[i], ok = Lookup(doc.GetFields(), path); !ok {
+		if values[i], ok = wire.Field(doc, segments(path)); !ok {
 			return nil, false
 		}
 	}
 	return values, true
+}
+
+// After returns the cursor that starts a read just past doc, whichever way the
+// read goes. The cursor shares no memory with doc.
+func After(order []*pb.StructuredQuery_Order, doc *pb.Document) (*pb.Cursor, error) {
+	values, ok := Position(order, doc)
+	if !ok {
+		return nil, status.Error(codes.Internal, "the server returned a document that lacks a field of the query's order")
+	}
+	return proto.CloneOf(&pb.Cursor{Values: values}), nil
+}
+
+// Reverse returns a copy of q that covers the same documents from the other end.
+// Its Limit and Offset then count from that end.
+func Reverse(q *pb.StructuredQuery) *pb.StructuredQuery {
+	back := Copy(q)
+	back.OrderBy, back.StartAt, back.EndAt = Order(q), ReverseCursor(q.GetEndAt()), ReverseCursor(q.GetStartAt())
+	for _, o := range back.GetOrderBy() {
+		if o.GetDirection() == pb.StructuredQuery_DESCENDING {
+			o.Direction = pb.StructuredQuery_ASCENDING
+		} else {
+			o.Direction = pb.StructuredQuery_DESCENDING
+		}
+	}
+	return back
+}
+
+// ReverseCursor returns the cursor for the same point between two documents, in
+// the reverse order. It returns nil for nil.
+func ReverseCursor(c *pb.Cursor) *pb.Cursor {
+	if c == nil {
+		return nil
+	}
+	return &pb.Cursor{Values: c.GetValues(), Before: !c.GetBefore()}
 }

@@ -2,7 +2,6 @@ package query
 
 import (
 	"slices"
-	"strings"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -23,13 +22,45 @@ func Resumable(q *pb.StructuredQuery) *pb.StructuredQuery {
 	fields := slices.Clone(q.GetSelect().GetFields())
 	for _, o := range q.GetOrderBy() {
 		path := o.GetField().GetFieldPath()
-		covers := func(f *pb.StructuredQuery_FieldReference) bool {
-			return path == f.GetFieldPath() || strings.HasPrefix(path, f.GetFieldPath()+".")
-		}
+		covers := func(f *pb.StructuredQuery_FieldReference) bool { return within(path, f.GetFieldPath()) }
 		if path != firestore.DocumentID && !slices.ContainsFunc(fields, covers) {
+			fields = slices.DeleteFunc(fields, func(f *pb.StructuredQuery_FieldReference) bool { return within(f.GetFieldPath(), path) })
 			fields = append(fields, o.GetField())
 		}
 	}
 	q.Select = &pb.StructuredQuery_Projection{Fields: fields}
 	return q
+}
+
+// within reports whether the field at path is the one at outer, or lies inside it.
+func within(path, outer string) bool {
+	inner, prefix := segments(path), segments(outer)
+	return len(inner) >= len(prefix) && slices.Equal(inner[:len(prefix)], prefix)
+}
+
+// Project returns a copy of doc with only the fields that selection names, as the
+// server would have sent it. doc may be packed. A nil selection returns doc itself.
+func Project(doc *pb.Document, selection *pb.StructuredQuery_Projection) *pb.Document {
+	if selection == nil {
+		return doc
+	}
+	kept := &pb.Document{Name: doc.GetName(), CreateTime: doc.GetCreateTime(), UpdateTime: doc.GetUpdateTime(), Fields: map[string]*pb.Value{}}
+	for _, field := range selection.GetFields() {
+		path := segments(field.GetFieldPath())
+		value, ok := wire.Field(doc, path)
+		if !ok {
+			continue
+		}
+		fields, last := kept.Fields, len(path)-1
+		for _, name := range path[:last] {
+			if fields[name] == nil {
+				fields[name] = wire.Map(map[string]*pb.Value{})
+			}
+			fields = fields[name].GetMapValue().GetFields()
+		}
+		if fields[path[last]] != value { // it is there already if a map around it was selected too
+			fields[path[last]] = value
+		}
+	}
+	return kept
 }

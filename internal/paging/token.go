@@ -1,4 +1,4 @@
-package cursor
+package paging
 
 import (
 	"bytes"
@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,10 +14,12 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/crypto/chacha20poly1305"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/plan"
 )
 
 // MaxTokenLen is the length of the longest token that a [Pager] makes or opens.
-// A typical one has about 200 characters.
 const MaxTokenLen = 12 << 10
 
 // A token is the base64url of version | nonce | sealed(header | cursor).
@@ -31,15 +34,22 @@ const (
 
 var encoding = base64.RawURLEncoding.Strict()
 
-// A mark is what a token holds. The zero mark stands for the first page.
-type mark struct {
-	back     bool
-	cursor   *pb.Cursor // where the page starts, facing the way of the walk
-	snapshot time.Time  // zero if the walk reads the latest data
-	lookup   time.Time  // if set, cursor only names a document whose values at this time it stands for
+// ErrBadToken is exported, and documented, by package cursor.
+var ErrBadToken = errors.New("bad page token")
+
+func badToken(why string) error { return core.Invalid("%w: %s", ErrBadToken, why) }
+
+// A pageStart is what a token holds. The zero value stands for the first page.
+type pageStart struct {
+	back     bool       // the page is read in the reverse of the query's order
+	cursor   *pb.Cursor // where the page starts, in the order in which it is read
+	snapshot time.Time  // zero if each page reads the latest data
+	// If lookup is set, the position's values were too long for a token. cursor
+	// then holds only a document's name, and the values are that document's at this time.
+	lookup time.Time
 }
 
-// header is a mark but for its cursor, with times in Unix microseconds.
+// header holds the fields of a pageStart other than its cursor, with times in Unix microseconds.
 type header struct {
 	Back             bool
 	Snapshot, Lookup int64
@@ -53,13 +63,13 @@ type sealer struct {
 	scope []byte
 }
 
-func newSealer(keys []cipher.AEAD, p *plan) (sealer, error) {
-	q := proto.CloneOf(p.query)
+func newSealer(keys []cipher.AEAD, p *plan.Plan) (sealer, error) {
+	q := proto.CloneOf(p.Query)
 	sortFilters(q.GetWhere())
-	req := &pb.RunQueryRequest{Parent: p.parent, QueryType: &pb.RunQueryRequest_StructuredQuery{StructuredQuery: q}}
+	req := &pb.RunQueryRequest{Parent: p.Parent, QueryType: &pb.RunQueryRequest_StructuredQuery{StructuredQuery: q}}
 	scope, err := canonical.MarshalAppend([]byte{version}, req)
 	if err != nil {
-		return sealer{}, invalid("invalid query: %w", err)
+		return sealer{}, core.Invalid("invalid query: %w", err)
 	}
 	return sealer{keys, scope}, nil
 }
@@ -78,13 +88,13 @@ func sortFilters(f *pb.StructuredQuery_Filter) {
 	slices.SortFunc(children, func(a, b *pb.StructuredQuery_Filter) int { return bytes.Compare(wire[a], wire[b]) })
 }
 
-func (s sealer) seal(m mark) (string, error) {
+func (s sealer) seal(m pageStart) (string, error) {
 	plain, err := binary.Append(nil, binary.BigEndian, header{m.back, m.snapshot.UnixMicro(), m.lookup.UnixMicro()})
 	if err == nil {
 		plain, err = canonical.MarshalAppend(plain, m.cursor)
 	}
 	if err != nil {
-		return "", fmt.Errorf("cursor: making a token: %w", err)
+		return "", fmt.Errorf("making a token: %w", err)
 	}
 	head := make([]byte, 1+nonceSize)
 	head[0] = version
@@ -92,32 +102,32 @@ func (s sealer) seal(m mark) (string, error) {
 	return encoding.EncodeToString(s.keys[0].Seal(head, head[1:], plain, s.scope)), nil
 }
 
-func (s sealer) open(token string) (mark, error) {
+func (s sealer) open(token string) (pageStart, error) {
 	if len(token) > MaxTokenLen {
-		return mark{}, badToken(fmt.Sprintf("it is longer than %d characters", MaxTokenLen))
+		return pageStart{}, badToken(fmt.Sprintf("it is longer than %d characters", MaxTokenLen))
 	}
 	raw, err := encoding.DecodeString(token)
 	// The lengths differ if the decoder skipped line breaks.
 	if err != nil || len(raw) < 1+nonceSize || encoding.EncodedLen(len(raw)) != len(token) {
-		return mark{}, badToken("it is malformed")
+		return pageStart{}, badToken("it is malformed")
 	}
 	if raw[0] != version {
-		return mark{}, badToken(fmt.Sprintf("it is damaged or from a newer release (format version %d)", raw[0]))
+		return pageStart{}, badToken(fmt.Sprintf("it is damaged or from a newer release (format version %d)", raw[0]))
 	}
 	for _, key := range s.keys {
 		if plain, err := key.Open(nil, raw[1:1+nonceSize], raw[1+nonceSize:], s.scope); err == nil {
-			return decodeMark(plain)
+			return decodeStart(plain)
 		}
 	}
-	return mark{}, badToken("it is damaged, or was made for another query, database or key")
+	return pageStart{}, badToken("it is damaged, or was made for another query, database or key")
 }
 
-func decodeMark(plain []byte) (mark, error) {
+func decodeStart(plain []byte) (pageStart, error) {
 	var h header
 	cursor := &pb.Cursor{}
 	n, err := binary.Decode(plain, binary.BigEndian, &h)
 	if err != nil || proto.Unmarshal(plain[n:], cursor) != nil || len(cursor.GetValues()) == 0 {
-		return mark{}, badToken("it is malformed")
+		return pageStart{}, badToken("it is malformed")
 	}
-	return mark{h.Back, cursor, time.UnixMicro(h.Snapshot), time.UnixMicro(h.Lookup)}, nil
+	return pageStart{h.Back, cursor, time.UnixMicro(h.Snapshot), time.UnixMicro(h.Lookup)}, nil
 }
