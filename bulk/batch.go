@@ -5,13 +5,11 @@ import (
 	"slices"
 	"sync"
 
-	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex/internal/retry"
-	"github.com/firestorex/firestorex/internal/transport"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 const (
@@ -28,35 +26,38 @@ const (
 	eagerRequests = 4
 )
 
-// A write is one accepted write, until its outcome is known.
-type write struct {
-	ref     *firestore.DocumentRef
-	wire    []byte // a pb.Write
-	pending *sync.WaitGroup
+// A queuedWrite is a write that has been accepted, and whose outcome is not yet known.
+type queuedWrite struct {
+	write   *pb.Write
+	name    string // the full name of its document
+	size    int
+	flushes *sync.WaitGroup // holds up the calls of Flush that come after it
 }
 
-// weight is the room that the write takes in the buffer.
-func (wr *write) weight() int64 {
-	return int64(min(max(len(wr.wire), bufferBytes/bufferWrites), bufferBytes))
+// bufferSpace returns how much of the buffer the write takes. Small writes are
+// rounded up, so that one limit bounds both their number and their size.
+func (q queuedWrite) bufferSpace() int64 {
+	return int64(min(max(q.size, bufferBytes/bufferWrites), bufferBytes))
 }
 
-func (w *Writer) enqueue(wr *write) error {
+// enqueue takes over a write for which space in the buffer has been acquired.
+func (w *Writer) enqueue(q queuedWrite) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
-		w.room.Release(wr.weight())
+		w.buffer.Release(q.bufferSpace())
 		return ErrClosed
 	}
-	wr.pending = w.pending
-	wr.pending.Add(1)
-	w.tally.accepted.Add(1)
+	q.flushes = w.unflushed
+	q.flushes.Add(1)
+	w.outcomes.accepted.Add(1)
 
-	if later, busy := w.behind[wr.ref.Path]; busy {
-		w.behind[wr.ref.Path] = append(later, wr)
+	if waiting, busy := w.waiting[q.name]; busy {
+		w.waiting[q.name] = append(waiting, q)
 		return nil
 	}
-	w.behind[wr.ref.Path] = nil
-	w.ready = append(w.ready, wr)
+	w.waiting[q.name] = nil
+	w.ready = append(w.ready, q)
 	w.dispatch()
 	return nil
 }
@@ -64,50 +65,60 @@ func (w *Writer) enqueue(wr *write) error {
 // dispatch starts every request that is due. The caller holds w.mu.
 func (w *Writer) dispatch() {
 	for len(w.ready) > 0 && w.inFlight < w.concurrency {
-		pace := transport.Of(w.client.Raw()).Ramp(w.ready[0].ref.Parent.ID).Rate()
-		full := int(min(max(pace/batchesPerSecond, 1), batchWrites))
-		if len(w.ready) < full && w.inFlight >= eagerRequests {
+		if w.fullBatch == 0 {
+			w.fullBatch = w.batchSize(wire.CollectionID(w.ready[0].name))
+		}
+		if len(w.ready) < w.fullBatch && w.inFlight >= eagerRequests {
 			return
 		}
-		batch := w.take(min(full, len(w.ready)))
+		batch := w.take(min(w.fullBatch, len(w.ready)))
+		w.fullBatch = 0
 		w.inFlight++
 		go func() {
-			w.tally.record(batch, w.send(batch))
+			writes := make([]*pb.Write, len(batch))
+			for i, q := range batch {
+				writes[i] = q.write
+			}
+			w.outcomes.record(writes, w.send(writes))
 			w.release(batch)
 		}()
 	}
 }
 
+// batchSize returns how many writes to a collection fill a batch at the ramp's present pace.
+func (w *Writer) batchSize(collectionID string) int {
+	return int(min(max(w.client.Ramp(collectionID).Rate()/batchesPerSecond, 1), batchWrites))
+}
+
 // take removes up to limit writes from w.ready, and at least one.
-func (w *Writer) take(limit int) []*write {
-	n, size := 1, len(w.ready[0].wire)
+func (w *Writer) take(limit int) []queuedWrite {
+	n, size := 1, w.ready[0].size
 	for ; n < limit; n++ {
-		if size += len(w.ready[n].wire); size > batchBytes {
+		if size += w.ready[n].size; size > batchBytes {
 			break
 		}
 	}
 	batch := slices.Clone(w.ready[:n])
-	clear(w.ready[:n])
-	w.ready = w.ready[n:]
+	w.ready = slices.Delete(w.ready, 0, n)
 	return batch
 }
 
-// send returns the outcome of each write. Pacing, retries and the isolation of
-// an invalid write happen below, in the transport.
-func (w *Writer) send(batch []*write) []error {
-	errs := make([]error, len(batch))
-	res, err := w.batchWrite(batch)
-	for i := range errs {
-		if errs[i] = err; err == nil {
-			errs[i] = w.explain(status.ErrorProto(res.Status[i]))
-		}
+// send returns the outcome of each write. The client paces and retries them, and
+// lets an invalid one fail alone.
+func (w *Writer) send(writes []*pb.Write) []error {
+	if w.ctx.Err() != nil {
+		return slices.Repeat([]error{retry.Ended(w.ctx, nil)}, len(writes))
+	}
+	errs := make([]error, len(writes))
+	for i, outcome := range w.client.BatchWrite(w.ctx, writes) {
+		errs[i] = w.matchContext(outcome.Err)
 	}
 	return errs
 }
 
-// explain makes a write that the end of the context cut short match that end,
-// which a bare status cannot.
-func (w *Writer) explain(err error) error {
+// matchContext lets the error of a write that was cut short by the end of the
+// context match the context's error, which a bare status code does not.
+func (w *Writer) matchContext(err error) error {
 	switch {
 	case err == nil || w.ctx.Err() == nil:
 		return err
@@ -120,37 +131,24 @@ func (w *Writer) explain(err error) error {
 	}
 }
 
-func (w *Writer) batchWrite(batch []*write) (*pb.BatchWriteResponse, error) {
-	if w.ctx.Err() != nil {
-		return nil, retry.Ended(w.ctx, nil)
-	}
-	req := &pb.BatchWriteRequest{Database: w.client.Database(), Writes: make([]*pb.Write, len(batch))}
-	for i, wr := range batch {
-		req.Writes[i] = &pb.Write{}
-		if err := proto.Unmarshal(wr.wire, req.Writes[i]); err != nil {
-			return nil, err
-		}
-	}
-	res, err := w.client.Raw().BatchWrite(w.ctx, req)
-	return res, retry.Unmask(err)
-}
-
-// release frees what a finished batch held, and lets the next write to each of
-// its documents go.
-func (w *Writer) release(batch []*write) {
+// release frees the buffer space of a finished batch, and makes the next write
+// to each of its documents ready.
+func (w *Writer) release(batch []queuedWrite) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, wr := range batch {
-		if later := w.behind[wr.ref.Path]; len(later) > 0 {
-			w.ready = append(w.ready, later[0])
-			later[0] = nil
-			w.behind[wr.ref.Path] = later[1:]
+	var space int64
+	for _, q := range batch {
+		if waiting := w.waiting[q.name]; len(waiting) > 0 {
+			w.ready = append(w.ready, waiting[0])
+			waiting[0] = queuedWrite{}
+			w.waiting[q.name] = waiting[1:]
 		} else {
-			delete(w.behind, wr.ref.Path)
+			delete(w.waiting, q.name)
 		}
-		w.room.Release(wr.weight())
-		wr.pending.Done()
+		space += q.bufferSpace()
+		q.flushes.Done()
 	}
+	w.buffer.Release(space)
 	w.inFlight--
 	w.dispatch()
 }

@@ -114,12 +114,12 @@ func TestParentOutlivesChildrenThatCannotBeDeleted(t *testing.T) {
 	srv, c := setUp(t)
 	paths := []string{"users/a", "users/a/posts/1"}
 	seed(t, c, paths...)
-	srv.Inject(firestoretest.FailWrites(codes.PermissionDenied).Doc("users/a/posts/1"))
+	srv.Inject(firestoretest.Reject(codes.PermissionDenied).On(firestoretest.Commit, firestoretest.BatchWrite).Doc("users/a/posts/1"))
 	_, ofQuery := bulk.DeleteQuery(t.Context(), c, c.Collection("users").Query, nil)
 	_, ofDocument := bulk.DeleteDocument(t.Context(), c, c.Doc("users/a"), nil)
 	for _, err := range []error{ofQuery, ofDocument} {
-		if status.Code(err) != codes.PermissionDenied || strings.Count(err.Error(), "users/a/posts/1") != 1 {
-			t.Errorf("got %v, want the child named once", err)
+		if status.Code(err) != codes.PermissionDenied || !strings.Contains(err.Error(), "1 in posts with PermissionDenied") {
+			t.Errorf("got %v, want the child reported once", err)
 		}
 	}
 	if diff := cmp.Diff(paths, existing(t, c, paths...)); diff != "" {

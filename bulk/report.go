@@ -10,11 +10,12 @@ import (
 	"time"
 
 	"cloud.google.com/go/firestore"
-	"google.golang.org/grpc/codes"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/redact"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // MaxFailures is the most failures that an [Error] lists. It counts the rest.
@@ -46,27 +47,25 @@ type Error struct {
 	Failed, Unknown int
 }
 
-// Error names each listed document, grouped by the kind of failure, with the
-// first message of each group.
+// Error counts the listed failures by collection and status code. It leaves out
+// the documents' IDs, which may be personal data, and the server's messages,
+// which quote them. Both are in Failures.
 func (e *Error) Error() string {
-	type kind struct {
-		code    codes.Code
-		unknown bool
-	}
-	kindOf := func(err error) kind { return kind{status.Code(err), errors.Is(err, firestorex.ErrOutcomeUnknown)} }
-	var firsts []error
-	paths := map[kind][]string{}
+	var kinds []string
+	counts := map[string]int{}
 	for _, f := range e.Failures {
-		k := kindOf(f.Err)
-		if paths[k] == nil {
-			firsts = append(firsts, f.Err)
+		kind := fmt.Sprintf("in %s with %v", redact.Name(f.Ref.Parent.ID), status.Code(f.Err))
+		if errors.Is(f.Err, firestorex.ErrOutcomeUnknown) {
+			kind += ", which may or may not have taken effect"
 		}
-		paths[k] = append(paths[k], refs.Relative(f.Ref.Path))
+		if counts[kind]++; counts[kind] == 1 {
+			kinds = append(kinds, kind)
+		}
 	}
 	var text strings.Builder
 	fmt.Fprintf(&text, "bulk: %d of the writes failed", e.Failed)
-	for _, err := range firsts {
-		fmt.Fprintf(&text, "; %s: %v", strings.Join(paths[kindOf(err)], ", "), err)
+	for _, kind := range kinds {
+		fmt.Fprintf(&text, "; %d %s", counts[kind], kind)
 	}
 	if unlisted := e.Failed - len(e.Failures); unlisted > 0 {
 		fmt.Fprintf(&text, "; and %d more", unlisted)
@@ -86,8 +85,9 @@ func (e *Error) Unwrap() []error {
 	return errs
 }
 
-// A tally counts outcomes and passes them to the user's callbacks.
-type tally struct {
+// outcomes counts the writes that succeed and fail, and passes them to the user's callbacks.
+type outcomes struct {
+	sdk        *firestore.Client // makes the references in failures
 	onProgress func(Progress)
 	onFailure  func(Failure)
 	accepted   atomic.Int64
@@ -98,59 +98,66 @@ type tally struct {
 	older, newer sample // the rate is measured from older
 }
 
+// A sample is how many writes had finished at some time.
 type sample struct {
 	time     time.Time
 	finished int
 }
 
-func (t *tally) record(batch []*write, errs []error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (o *outcomes) record(writes []*pb.Write, errs []error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	for i, err := range errs {
 		if err == nil {
-			t.succeeded++
+			o.succeeded++
 		} else {
-			t.fail(Failure{Ref: batch[i].ref, Err: err})
+			o.fail(Failure{Ref: o.sdk.Doc(wire.Relative(wire.Target(writes[i]))), Err: err})
 		}
 	}
-	if t.onProgress != nil {
-		t.onProgress(t.progress())
+	if o.onProgress != nil {
+		o.onProgress(o.progress())
 	}
 }
 
-func (t *tally) fail(f Failure) {
-	t.failures.Failed++
+func (o *outcomes) fail(f Failure) {
+	o.failures.Failed++
 	if errors.Is(f.Err, firestorex.ErrOutcomeUnknown) {
-		t.failures.Unknown++
+		o.failures.Unknown++
 	}
-	if len(t.failures.Failures) < MaxFailures {
-		t.failures.Failures = append(t.failures.Failures, f)
+	if len(o.failures.Failures) < MaxFailures {
+		o.failures.Failures = append(o.failures.Failures, f)
 	}
-	if t.onFailure != nil {
-		t.onFailure(f)
+	if o.onFailure != nil {
+		o.onFailure(f)
 	}
 }
 
-func (t *tally) progress() Progress {
-	now := sample{time.Now(), t.succeeded + t.failures.Failed}
-	if now.time.Sub(t.newer.time) >= time.Second {
-		t.older, t.newer = t.newer, now
+func (o *outcomes) progress() Progress {
+	now := sample{time.Now(), o.succeeded + o.failures.Failed}
+	if now.time.Sub(o.newer.time) >= time.Second {
+		o.older, o.newer = o.newer, now
 	}
 	return Progress{
-		Succeeded: t.succeeded,
-		Failed:    t.failures.Failed,
-		Pending:   int(t.accepted.Load()) - now.finished,
-		Rate:      float64(now.finished-t.older.finished) / max(now.time.Sub(t.older.time), time.Millisecond).Seconds(),
+		Succeeded: o.succeeded,
+		Failed:    o.failures.Failed,
+		Pending:   int(o.accepted.Load()) - now.finished,
+		Rate:      float64(now.finished-o.older.finished) / max(now.time.Sub(o.older.time), time.Millisecond).Seconds(),
 	}
 }
 
-func (t *tally) err() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.failures.Failed == 0 {
+func (o *outcomes) anyFailed() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.failures.Failed > 0
+}
+
+func (o *outcomes) err() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.failures.Failed == 0 {
 		return nil
 	}
-	report := t.failures
+	report := o.failures
 	report.Failures = slices.Clone(report.Failures)
 	return &report
 }

@@ -21,13 +21,16 @@ import (
 	"time"
 
 	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/internal/coded"
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/sdk"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 const defaultConcurrency = 32
@@ -59,38 +62,40 @@ type Options struct {
 // that it was accepted, and that Flush or Close will report it if it fails.
 type Writer struct {
 	ctx         context.Context
-	client      *firestorex.Client
+	client      *core.Client
 	concurrency int
-	room        *semaphore.Weighted
-	tally       tally
+	buffer      *semaphore.Weighted // in bytes
+	outcomes    outcomes
 
-	mu       sync.Mutex
-	ready    []*write            // at most one write for each document
-	behind   map[string][]*write // for each document with a write ready or in flight, its later writes
-	inFlight int
-	pending  *sync.WaitGroup // the writes accepted since the last Flush
-	closed   bool
+	mu        sync.Mutex
+	ready     []queuedWrite            // can be sent now: at most one for each document
+	waiting   map[string][]queuedWrite // for each document with a write ready or in flight, its later writes
+	fullBatch int                      // how many writes fill the next batch, or 0 if not yet worked out
+	inFlight  int                      // requests
+	unflushed *sync.WaitGroup          // the writes accepted since the last Flush
+	closed    bool
 }
 
 // NewWriter returns a writer that sends until ctx ends. From then on it refuses
 // new writes, and reports those that it still holds as failed. opts may be nil.
 func NewWriter(ctx context.Context, c *firestorex.Client, opts *Options) (*Writer, error) {
 	o := *cmp.Or(opts, &Options{})
-	if err := refs.CheckClient(c); err != nil {
-		return nil, fmt.Errorf("bulk: %w", err)
+	client, err := core.Of(c)
+	if err != nil {
+		return nil, wrap(err)
 	}
 	if o.Concurrency < 0 {
-		return nil, coded.Invalid("bulk: Options.Concurrency is %d, and must be zero or more", o.Concurrency)
+		return nil, core.Invalid("bulk: Options.Concurrency is %d, and must be zero or more", o.Concurrency)
 	}
 	start := sample{time: time.Now()}
 	return &Writer{
 		ctx:         ctx,
-		client:      c,
+		client:      client,
 		concurrency: cmp.Or(o.Concurrency, defaultConcurrency),
-		room:        semaphore.NewWeighted(bufferBytes),
-		tally:       tally{onProgress: o.Progress, onFailure: o.OnFailure, older: start, newer: start},
-		behind:      map[string][]*write{},
-		pending:     &sync.WaitGroup{},
+		buffer:      semaphore.NewWeighted(bufferBytes),
+		outcomes:    outcomes{sdk: client.SDK(), onProgress: o.Progress, onFailure: o.OnFailure, older: start, newer: start},
+		waiting:     map[string][]queuedWrite{},
+		unflushed:   &sync.WaitGroup{},
 	}, nil
 }
 
@@ -124,12 +129,12 @@ func (w *Writer) Flush() error {
 	defer next.Done()
 
 	w.mu.Lock()
-	accepted := w.pending
-	w.pending = next
+	accepted := w.unflushed
+	w.unflushed = next
 	w.mu.Unlock()
 
 	accepted.Wait()
-	return w.tally.err()
+	return w.outcomes.err()
 }
 
 // Close refuses further writes and then flushes. It may be called again.
@@ -142,26 +147,46 @@ func (w *Writer) Close() error {
 
 // add encodes the write that call puts in a transaction, and queues it.
 func (w *Writer) add(ref *firestore.DocumentRef, call func(*firestore.Transaction) error) error {
-	ref, err := refs.Doc(w.client, ref)
-	if err != nil {
-		return fmt.Errorf("bulk: %w", err)
+	if _, err := w.nameOf(ref); err != nil {
+		return wrap(err)
 	}
-	encoded, err := refs.Encode(call)
+	write, err := sdk.Encode(call)
 	if err != nil {
-		return fmt.Errorf("bulk: %s: %w", refs.Relative(ref.Path), err)
+		return core.Invalid("bulk: cannot encode a document: %s", redact.Values(err))
 	}
-	if encoded == nil { // a merge of no fields
+	if write == nil { // a merge of no fields
 		return nil
 	}
-	// Marshalling detaches the write from the caller's memory, and catches
-	// invalid UTF-8 before it can spoil a whole request.
-	wire, err := proto.Marshal(encoded)
-	if err != nil {
-		return coded.Invalid("bulk: %s: %w", refs.Relative(ref.Path), err)
+	if _, err := proto.Marshal(write); err != nil {
+		return core.Invalid("bulk: %w", err)
 	}
-	queued := &write{ref: ref, wire: wire}
-	if w.room.Acquire(w.ctx, queued.weight()) != nil {
-		return fmt.Errorf("bulk: %w", retry.Ended(w.ctx, nil))
+	return wrap(w.accept(proto.CloneOf(write)))
+}
+
+// nameOf returns the full name of the document that ref names, which must be in
+// the client's database.
+func (w *Writer) nameOf(ref *firestore.DocumentRef) (string, error) {
+	ref, err := w.client.Doc(ref)
+	if err != nil {
+		return "", err
+	}
+	return ref.Path, nil
+}
+
+// accept queues a write that shares no memory with the caller's data. It blocks
+// while the buffer is full.
+func (w *Writer) accept(write *pb.Write) error {
+	queued := queuedWrite{write: write, name: wire.Target(write), size: proto.Size(write)}
+	if w.buffer.Acquire(w.ctx, queued.bufferSpace()) != nil {
+		return retry.Ended(w.ctx, nil)
 	}
 	return w.enqueue(queued)
+}
+
+// wrap marks an error as this package's, on its way out of an exported function.
+func wrap(err error) error {
+	if err == nil || errors.Is(err, ErrClosed) {
+		return err
+	}
+	return fmt.Errorf("bulk: %w", err)
 }

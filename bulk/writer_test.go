@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -129,8 +130,9 @@ func TestFailuresAreNamedAndFailAlone(t *testing.T) {
 			t.Fatalf("got %v, want four failures", err)
 		}
 		for _, path := range []string{"users/taken", "users/absent", "users/huge", "users/__reserved__"} {
-			if !strings.Contains(err.Error(), path) {
-				t.Errorf("the error does not name %s: %v", path, err)
+			listed := slices.ContainsFunc(failed.Failures, func(f bulk.Failure) bool { return f.Ref.Path == c.Doc(path).Path })
+			if !listed || strings.Contains(err.Error(), path) {
+				t.Errorf("want %s among the failures and not in the text: %v", path, err)
 			}
 		}
 		if status.Code(err) != status.Code(failed.Failures[0].Err) {

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/firestorex/firestorex/internal/refs"
 	"github.com/firestorex/firestorex/internal/subtree"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 const (
@@ -78,7 +78,7 @@ func (m *Migration) nextRound(ctx context.Context, lanes []lane, size int) (name
 	g, ctx := errgroup.WithContext(ctx)
 	for i, l := range active {
 		g.Go(func() (err error) {
-			pages[i], err = m.span(l).Names(ctx, m.client.Raw(), limit)
+			pages[i], err = m.span(l).FirstNames(ctx, m.client, limit)
 			return err
 		})
 	}
@@ -89,7 +89,7 @@ func (m *Migration) nextRound(ctx context.Context, lanes []lane, size int) (name
 		if len(pages[i]) < limit {
 			continue
 		}
-		if l.After = refs.Relative(pages[i][limit-1]); l.After != l.Through {
+		if l.After = wire.Relative(pages[i][limit-1]); l.After != l.Through {
 			rest = append(rest, l)
 		}
 	}
@@ -97,9 +97,9 @@ func (m *Migration) nextRound(ctx context.Context, lanes []lane, size int) (name
 }
 
 func (m *Migration) span(l lane) subtree.Range {
-	r := subtree.Collection(m.from)
+	r := subtree.Collection(m.from.Path)
 	if l.New {
-		r = subtree.Collection(m.to)
+		r = subtree.Collection(m.to.Path)
 	}
 	documents := m.client.Database() + "/documents/"
 	if l.After != "" {

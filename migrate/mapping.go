@@ -10,8 +10,9 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/ids"
-	"github.com/firestorex/firestorex/internal/coded"
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/redact"
+	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -32,11 +33,11 @@ func (m *Migration) pairAt(name string) (*pair, error) {
 	}
 	id, _, nested := strings.Cut(strings.TrimPrefix(name, here.Path+"/"), "/")
 	if nested && !isNew && !m.opts.Subcollections {
-		return nil, fmt.Errorf("%s is in a subcollection, which would be left behind; set Options.Subcollections to copy it", refs.Relative(name))
+		return nil, fmt.Errorf("%s is in a subcollection, which would be left behind; set Options.Subcollections to copy it", wire.Relative(name))
 	}
 	otherID, err := mapID(id, forth, back)
 	if err != nil {
-		return nil, fmt.Errorf("%s has no ID in %s: %w", refs.Relative(name), refs.Relative(there.Path), err)
+		return nil, fmt.Errorf("%s has no ID in %s: %w", wire.Relative(name), wire.Relative(there.Path), err)
 	}
 	other := there.Doc(otherID).Path + strings.TrimPrefix(name, here.Doc(id).Path)
 	if isNew {
@@ -80,7 +81,7 @@ func (m *Migration) forward(p *pair, fields map[string]*pb.Value) (*pb.Document,
 
 // reshape passes the fields of a document through Transform or Restore.
 func (m *Migration) reshape(p *pair, fields map[string]*pb.Value, f func(string, map[string]any) (map[string]any, error)) (map[string]*pb.Value, error) {
-	snap := refs.Snapshot(m.client, &pb.Document{Name: p.old.name, Fields: fields}, time.Time{})
+	snap := m.client.Snapshot(&pb.Document{Name: p.old.name, Fields: fields}, time.Time{})
 	data, err := f(snap.Ref.ID, snap.Data())
 	if err != nil {
 		return nil, err
@@ -98,16 +99,16 @@ func (m *Migration) reshape(p *pair, fields map[string]*pb.Value, f func(string,
 // requireValues refuses a write that leaves the value of a field to the server.
 func requireValues(write *pb.Write) error {
 	if len(write.UpdateTransforms) > 0 {
-		return coded.Invalid("the server would set %s, which cannot be combined with Transform; give it a value", write.UpdateTransforms[0].FieldPath)
+		return core.Invalid("the server would set %s, which cannot be combined with Transform; give it a value", write.UpdateTransforms[0].FieldPath)
 	}
 	return nil
 }
 
 // encode returns the write that replaces a document with data, as it will be stored.
 func encode(ref *firestore.DocumentRef, data any) (*pb.Write, error) {
-	write, err := refs.Encode(func(tx *firestore.Transaction) error { return tx.Set(ref, data) })
+	write, err := sdk.Encode(func(tx *firestore.Transaction) error { return tx.Set(ref, data) })
 	if err != nil {
-		return nil, err
+		return nil, core.Invalid("cannot encode a document: %s", redact.Values(err))
 	}
 	for _, v := range write.GetUpdate().Fields {
 		cutToMicroseconds(v)

@@ -29,9 +29,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/internal/coded"
-	"github.com/firestorex/firestorex/internal/refs"
-	"github.com/firestorex/firestorex/internal/transport"
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 const (
@@ -75,13 +74,13 @@ type Options struct {
 func (o Options) validate() error {
 	switch {
 	case (o.NewID == nil) != (o.OldID == nil):
-		return coded.Invalid("set both NewID and OldID, or neither: it takes OldID to prove that no two documents get the same ID")
+		return core.Invalid("set both NewID and OldID, or neither: it takes OldID to prove that no two documents get the same ID")
 	case (o.Transform == nil) != (o.Restore == nil):
-		return coded.Invalid("set both Transform and Restore, or neither: it takes Restore to read the new collection in the old shape")
+		return core.Invalid("set both Transform and Restore, or neither: it takes Restore to read the new collection in the old shape")
 	case o.Refresh < 0:
-		return coded.Invalid("Options.Refresh is %v, and must be zero or more", o.Refresh)
+		return core.Invalid("Options.Refresh is %v, and must be zero or more", o.Refresh)
 	case o.Step < 0:
-		return coded.Invalid("Options.Step is %v, and must be zero or more", o.Step)
+		return core.Invalid("Options.Step is %v, and must be zero or more", o.Step)
 	default:
 		return nil
 	}
@@ -94,11 +93,12 @@ func (o Options) validate() error {
 // Its reads are strong whatever the context says, because a snapshot from
 // before a document was copied would lack it.
 type Migration struct {
-	client   *firestorex.Client
+	client   *core.Client
+	root     *firestorex.Client
 	from, to *firestore.CollectionRef
 	stateRef *firestore.DocumentRef
 	opts     Options
-	limiter  transport.Pacer // the client's, for the new collection
+	limiter  core.Pacer // the client's, for the new collection
 
 	view       atomic.Pointer[view]
 	refreshing *semaphore.Weighted
@@ -109,36 +109,37 @@ type Migration struct {
 // database. It makes no RPC. The first call that does starts the migration, and
 // fails if the new collection already holds documents. opts may be nil.
 func New(c *firestorex.Client, from, to *firestore.CollectionRef, opts *Options) (*Migration, error) {
-	if err := refs.CheckClient(c); err != nil {
+	client, err := core.Of(c)
+	if err != nil {
 		return nil, wrap(err)
 	}
-	m := &Migration{client: c, opts: *cmp.Or(opts, &Options{}), refreshing: semaphore.NewWeighted(1)}
+	m := &Migration{client: client, root: c, opts: *cmp.Or(opts, &Options{}), refreshing: semaphore.NewWeighted(1)}
 	if err := cmp.Or(m.opts.validate(), m.locate(from, to)); err != nil {
 		return nil, wrap(err)
 	}
-	m.limiter = transport.Of(c.Raw()).Ramp(m.to.ID)
+	m.limiter = m.client.Ramp(m.to.ID)
 	return m, nil
 }
 
 // locate sets the two collections and the state document, which must lie apart.
 func (m *Migration) locate(from, to *firestore.CollectionRef) (err error) {
-	if m.from, err = refs.Collection(m.client, from); err != nil {
+	if m.from, err = m.client.Collection(from); err != nil {
 		return fmt.Errorf("from: %w", err)
 	}
-	if m.to, err = refs.Collection(m.client, to); err != nil {
+	if m.to, err = m.client.Collection(to); err != nil {
 		return fmt.Errorf("to: %w", err)
 	}
 	if within(m.from.Path, m.to) || within(m.to.Path, m.from) {
-		return coded.Invalid("the collections %s and %s overlap", refs.Relative(m.from.Path), refs.Relative(m.to.Path))
+		return core.Invalid("the collections %s and %s overlap", wire.Relative(m.from.Path), wire.Relative(m.to.Path))
 	}
 	// Naming the state after the target makes two migrations into it meet.
-	digest := sha256.Sum256([]byte(refs.Relative(m.to.Path)))
-	byDefault := m.client.Collection(stateCollection).Doc(fmt.Sprintf("%x", digest[:10]))
-	if m.stateRef, err = refs.Doc(m.client, cmp.Or(m.opts.State, byDefault)); err != nil {
-		return coded.Invalid("Options.State: %w", err)
+	digest := sha256.Sum256([]byte(wire.Relative(m.to.Path)))
+	byDefault := m.client.SDK().Collection(stateCollection).Doc(fmt.Sprintf("%x", digest[:10]))
+	if m.stateRef, err = m.client.Doc(cmp.Or(m.opts.State, byDefault)); err != nil {
+		return core.Invalid("Options.State: %w", err)
 	}
 	if within(m.stateRef.Path, m.from) || within(m.stateRef.Path, m.to) {
-		return coded.Invalid("the State document %s is inside a collection of the migration", refs.Relative(m.stateRef.Path))
+		return core.Invalid("the State document %s is inside a collection of the migration", wire.Relative(m.stateRef.Path))
 	}
 	return nil
 }
@@ -153,7 +154,7 @@ func wrap(err error) error {
 		return nil
 	}
 	if _, ok := status.FromError(err); !ok { // the end of a context has a code too
-		return coded.Errorf(status.FromContextError(err).Code(), "migrate: %w", err)
+		return core.Errorf(status.FromContextError(err).Code(), "migrate: %w", err)
 	}
 	return fmt.Errorf("migrate: %w", err)
 }

@@ -66,7 +66,7 @@ func (m *Migration) RemoveOld(ctx context.Context, opts *bulk.Options) (int, err
 	if err := m.retire(ctx); err != nil {
 		return 0, wrap(err)
 	}
-	deleted, err := bulk.DeleteCollection(ctx, m.client, m.from, opts)
+	deleted, err := bulk.DeleteCollection(ctx, m.root, m.from, opts)
 	return deleted, wrap(err)
 }
 

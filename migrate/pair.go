@@ -8,7 +8,6 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/firestorex/firestorex/internal/refs"
 	"github.com/firestorex/firestorex/internal/wire"
 	"github.com/firestorex/firestorex/stale"
 )
@@ -22,7 +21,7 @@ type pair struct {
 }
 
 // path is how errors name the pair.
-func (p *pair) path() string { return refs.Relative(p.old.name) }
+func (p *pair) path() string { return wire.Relative(p.old.name) }
 
 // A side is one place of a pair, as it was last read.
 type side struct {
@@ -64,7 +63,7 @@ func (s side) assert() *pb.Write {
 }
 
 func (m *Migration) commit(ctx context.Context, writes ...*pb.Write) error {
-	_, err := wire.Commit(ctx, m.client, writes...)
+	_, err := m.client.Commit(ctx, writes, nil)
 	return err
 }
 

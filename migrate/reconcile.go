@@ -13,9 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/internal/hint"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/retry"
-	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // MaxDifferences is the most documents that a [DifferenceError] lists.
@@ -80,7 +79,7 @@ func (m *Migration) reconcile(ctx context.Context, names []string, judge policy)
 	slices.SortFunc(names, func(a, b string) int { return cmp.Compare(place(a), place(b)) })
 	batches := slices.Collect(slices.Chunk(names, batchPairs))
 	differing := make([][]string, len(batches))
-	g, ctx := errgroup.WithContext(hint.Own(ctx))
+	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(concurrency)
 	for i, names := range batches {
 		g.Go(func() error {
@@ -201,7 +200,7 @@ func (m *Migration) apply(ctx context.Context, fixes []fix) ([]*pair, error) {
 	switch err := m.commit(ctx, writes...); {
 	case err == nil:
 		return nil, nil
-	case wire.Conflict(err) || errors.Is(err, firestorex.ErrOutcomeUnknown):
+	case core.PreconditionFailed(err) || errors.Is(err, firestorex.ErrOutcomeUnknown):
 		return pairs, nil
 	case len(fixes) > 1 && retry.Rejected(err): // too many index entries, or one bad document
 		return m.applyInHalves(ctx, fixes)

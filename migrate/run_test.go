@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 
 	"github.com/firestorex/firestorex/firestoretest"
-	"github.com/firestorex/firestorex/internal/transport"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/migrate"
 	"github.com/firestorex/firestorex/stale"
 )
@@ -111,7 +111,9 @@ func TestPushBackSlowsTheBackfill(t *testing.T) {
 	w.seed(1)
 	w.srv.Inject(firestoretest.Reject(codes.ResourceExhausted).If(isBackfill).Times(1))
 	w.runUntil(migrate.Options{}, func(s migrate.Status) bool { return s.Visited > 0 })
-	if rate := transport.Of(w.client.Raw()).Ramp("new").Rate(); rate >= 1e6 {
+	client, err := core.Of(w.client)
+	w.must(err)
+	if rate := client.Ramp("new").Rate(); rate >= 1e6 {
 		t.Errorf("the pace of the new collection is still %v", rate)
 	}
 }

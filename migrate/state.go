@@ -11,8 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/internal/hint"
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -104,7 +103,7 @@ type plan struct {
 }
 
 func (m *Migration) plan() plan {
-	return plan{refs.Relative(m.from.Path), refs.Relative(m.to.Path), m.opts.NewID != nil, m.opts.Transform != nil}
+	return plan{wire.Relative(m.from.Path), wire.Relative(m.to.Path), m.opts.NewID != nil, m.opts.Transform != nil}
 }
 
 func (s *state) status() Status {
@@ -132,7 +131,6 @@ func (s *state) enter(p Phase) {
 
 // load reads the state, and first creates it if the migration has not begun.
 func (m *Migration) load(ctx context.Context) (*state, error) {
-	ctx = hint.Own(ctx)
 	stored := side{name: m.stateRef.Path}
 	err := m.read(ctx, &stored)
 	for err == nil && stored.doc == nil {
@@ -148,18 +146,18 @@ func (m *Migration) load(ctx context.Context) (*state, error) {
 	}
 	s, err := m.decodeState(stored)
 	if err != nil {
-		return nil, fmt.Errorf("the state in %s: %w", refs.Relative(stored.name), err)
+		return nil, fmt.Errorf("the state in %s: %w", wire.Relative(stored.name), err)
 	}
 	return s, nil
 }
 
 func (m *Migration) begin(ctx context.Context) error {
-	names, err := subtree.Collection(m.to).Names(ctx, m.client.Raw(), 1)
+	names, err := subtree.Collection(m.to.Path).FirstNames(ctx, m.client, 1)
 	if err != nil {
 		return fmt.Errorf("looking into the new collection: %w", err)
 	}
 	if len(names) > 0 {
-		return fmt.Errorf("the new collection must start empty, but holds %s", refs.Relative(names[0]))
+		return fmt.Errorf("the new collection must start empty, but holds %s", wire.Relative(names[0]))
 	}
 	s := &state{Version: formatVersion, Plan: m.plan(), Refresh: cmp.Or(m.opts.Refresh, defaultRefresh)}
 	s.enter(Surveying)
@@ -168,7 +166,7 @@ func (m *Migration) begin(ctx context.Context) error {
 
 func (m *Migration) decodeState(stored side) (*state, error) {
 	s := &state{updateTime: stored.doc.UpdateTime, read: stored.read.AsTime()}
-	snap := refs.Snapshot(m.client, stored.doc, s.read)
+	snap := m.client.Snapshot(stored.doc, s.read)
 	version := stored.doc.Fields["version"].GetIntegerValue()
 	if version > formatVersion {
 		return nil, fmt.Errorf("its format version is %d, and this release reads up to %d; upgrade firestorex", version, formatVersion)
@@ -190,8 +188,8 @@ func (m *Migration) save(ctx context.Context, s *state) error {
 		return err
 	}
 	write.CurrentDocument = wire.IfUnchanged(s.updateTime)
-	err = m.commit(hint.Own(ctx), write)
-	if err != nil && !wire.Conflict(err) && !errors.Is(err, firestorex.ErrOutcomeUnknown) {
+	err = m.commit(ctx, write)
+	if err != nil && !core.PreconditionFailed(err) && !errors.Is(err, firestorex.ErrOutcomeUnknown) {
 		return fmt.Errorf("saving the state: %w", err)
 	}
 	return nil

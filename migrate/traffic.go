@@ -11,8 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/internal/coded"
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -84,7 +83,7 @@ func (m *Migration) Delete(ctx context.Context, id string) error {
 func (m *Migration) Create(ctx context.Context, id string, data any) error {
 	return wrap(m.modify(ctx, id, func(p *pair, now *side) (any, error) {
 		if now.doc != nil {
-			return nil, coded.Errorf(codes.AlreadyExists, "%s already exists", p.path())
+			return nil, core.Also(core.Errorf(codes.AlreadyExists, "%s already exists", p.path()), firestorex.ErrConflict)
 		}
 		return data, nil
 	}))
@@ -97,7 +96,7 @@ func (m *Migration) Create(ctx context.Context, id string, data any) error {
 // document, the error is [firestorex.ErrNotFound].
 func (m *Migration) Mutate(ctx context.Context, id string, f func(*firestore.DocumentSnapshot) (any, error)) error {
 	if f == nil {
-		return coded.Invalid("migrate: the function given to Mutate is nil")
+		return core.Invalid("migrate: the function given to Mutate is nil")
 	}
 	return wrap(m.modify(ctx, id, func(p *pair, now *side) (any, error) {
 		snap, err := m.snapshot(p, now)
@@ -124,7 +123,7 @@ func (m *Migration) modify(ctx context.Context, id string, change func(p *pair, 
 		if err != nil {
 			return backoff.Permanent(err)
 		}
-		if err = m.commit(ctx, writes...); wire.Conflict(err) {
+		if err = m.commit(ctx, writes...); core.PreconditionFailed(err) {
 			return fmt.Errorf("%s keeps changing: %w", p.path(), firestorex.ErrConflict)
 		}
 		return backoff.Permanent(err)
@@ -165,7 +164,7 @@ func (m *Migration) open(ctx context.Context, id string) (*pair, *view, error) {
 // setWrites returns the writes that store data on the two sides of p. Server
 // timestamps come out equal, since a commit has one time for all of them.
 func (m *Migration) setWrites(p *pair, data any) (onOld, onNew *pb.Write, err error) {
-	onOld, err = encode(m.client.Doc(p.path()), data)
+	onOld, err = encode(m.client.SDK().Doc(p.path()), data)
 	if err == nil && m.opts.Transform != nil {
 		err = requireValues(onOld)
 	}
@@ -186,7 +185,7 @@ func (m *Migration) snapshot(p *pair, s *side) (_ *firestore.DocumentSnapshot, e
 			return nil, fmt.Errorf("restoring %s: %w", p.path(), err)
 		}
 	}
-	return refs.Snapshot(m.client, s.doc, s.read.AsTime()), nil
+	return m.client.Snapshot(s.doc, s.read.AsTime()), nil
 }
 
 // authority returns the side of p that counts if the two differ.

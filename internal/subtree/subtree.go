@@ -8,15 +8,14 @@ package subtree
 
 import (
 	"context"
-	"fmt"
+	"iter"
 	"strings"
 
 	"cloud.google.com/go/firestore"
-	apiv1 "cloud.google.com/go/firestore/apiv1"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"google.golang.org/protobuf/types/known/wrapperspb"
+	"google.golang.org/grpc/codes"
 
-	"github.com/firestorex/firestorex/internal/hint"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/wire"
 	"github.com/firestorex/firestorex/stale"
 )
@@ -24,27 +23,28 @@ import (
 // lowestID sorts before every other document ID.
 const lowestID = "/__id-9223372036854775808__"
 
-// A Range is a part of a subtree, in the order of names.
+// A Range is a part of a subtree, in the order of names. Its reads ignore a
+// stale context, since callers delete or copy what they find.
 type Range struct {
 	parent   string // the document or database that the query runs under
 	root     string // the full name of the collection or document
 	from, to *pb.Cursor
 }
 
-// Collection returns the range of the documents in coll and under them.
-func Collection(coll *firestore.CollectionRef) Range {
+// Collection returns the range of the documents in the collection with this
+// full name, and under them.
+func Collection(name string) Range {
 	return Range{
-		parent: strings.TrimSuffix(coll.Path, "/"+coll.ID),
-		root:   coll.Path,
-		from:   cursor(coll.Path+lowestID, true),
-		to:     cursor(coll.Path+"\x00"+lowestID, true), // no collection ID lies between
+		parent: name[:strings.LastIndexByte(name, '/')],
+		root:   name,
+		from:   cursor(name+lowestID, true),
+		to:     cursor(name+"\x00"+lowestID, true), // no collection ID lies between
 	}
 }
 
-// Below returns the range of the documents in the subcollections of doc.
-func Below(doc *firestore.DocumentRef) Range {
-	return Range{parent: doc.Path, root: doc.Path}
-}
+// Below returns the range of the documents in the subcollections of the
+// document with this full name.
+func Below(name string) Range { return Range{parent: name, root: name} }
 
 // After returns the part of r after the document with this full name.
 func (r Range) After(name string) Range {
@@ -58,36 +58,76 @@ func (r Range) Through(name string) Range {
 	return r
 }
 
-// Names returns the full names of the first documents in r, by a strong read.
-// Fewer than limit means that r holds no more.
-func (r Range) Names(ctx context.Context, c *apiv1.Client, limit int) ([]string, error) {
-	ctx, cancel := context.WithCancel(hint.Own(stale.Strong(ctx)))
-	defer cancel()
-	name := &pb.StructuredQuery_FieldReference{FieldPath: firestore.DocumentID}
-	req := &pb.RunQueryRequest{
-		Parent: r.parent,
-		QueryType: &pb.RunQueryRequest_StructuredQuery{StructuredQuery: &pb.StructuredQuery{
-			Select:  &pb.StructuredQuery_Projection{Fields: []*pb.StructuredQuery_FieldReference{name}},
-			From:    []*pb.StructuredQuery_CollectionSelector{{AllDescendants: true}},
-			OrderBy: []*pb.StructuredQuery_Order{{Field: name, Direction: pb.StructuredQuery_ASCENDING}},
-			StartAt: r.from,
-			EndAt:   r.to,
-			Limit:   wrapperspb.Int32(int32(limit)),
-		}},
-	}
-	var names []string
-	for res, err := range wire.Responses(c.RunQuery(ctx, req)) {
-		switch {
-		case err != nil:
-			return nil, err
-		case res.Document == nil:
-		case strings.HasPrefix(res.Document.Name, r.root+"/"):
-			names = append(names, res.Document.Name)
-		default: // callers delete what is listed, so a server's slip must go no further
-			return nil, fmt.Errorf("the server listed %s, which is not under %s", res.Document.Name, r.root)
+// Scan yields the whole documents of r, as [core.Client.Scan] does.
+func (r Range) Scan(ctx context.Context, c *core.Client, opts *core.ScanOptions) iter.Seq2[core.Page, error] {
+	return r.scan(ctx, c, nil, opts)
+}
+
+// Names yields the full names of the documents in r, in pages of pageSize. A
+// shorter page is the last, and may be empty.
+func (r Range) Names(ctx context.Context, c *core.Client, pageSize int) iter.Seq2[[]string, error] {
+	return func(yield func([]string, error) bool) {
+		const noByteLimit = 1 << 30
+		for page, err := range r.scan(ctx, c, NamesOnly(), &core.ScanOptions{PageSize: pageSize, PageBytes: noByteLimit}) {
+			names := make([]string, len(page.Docs))
+			for i, doc := range page.Docs {
+				names[i] = doc.GetName()
+			}
+			if !yield(names, err) {
+				return
+			}
 		}
 	}
-	return names, nil
+}
+
+// FirstNames returns the first page of [Range.Names].
+func (r Range) FirstNames(ctx context.Context, c *core.Client, limit int) (names []string, err error) {
+	for names, err = range r.Names(ctx, c, limit) {
+		break
+	}
+	return names, err
+}
+
+// Count returns the number of documents in r. It costs a read for each.
+func (r Range) Count(ctx context.Context, c *core.Client) (int, error) {
+	const pageSize = 5000
+	total := 0
+	for names, err := range r.Names(ctx, c, pageSize) {
+		if err != nil {
+			return 0, err
+		}
+		total += len(names)
+	}
+	return total, nil
+}
+
+// NamesOnly returns the projection that leaves out every field.
+func NamesOnly() *pb.StructuredQuery_Projection {
+	return &pb.StructuredQuery_Projection{Fields: []*pb.StructuredQuery_FieldReference{{FieldPath: firestore.DocumentID}}}
+}
+
+func (r Range) scan(ctx context.Context, c *core.Client, fields *pb.StructuredQuery_Projection, opts *core.ScanOptions) iter.Seq2[core.Page, error] {
+	q := &pb.StructuredQuery{
+		Select:  fields,
+		From:    []*pb.StructuredQuery_CollectionSelector{{AllDescendants: true}},
+		StartAt: r.from,
+		EndAt:   r.to,
+	}
+	prefix := r.root + "/"
+	return func(yield func(core.Page, error) bool) {
+		for page, err := range c.Own().Scan(stale.Strong(ctx), r.parent, q, opts) {
+			for _, doc := range page.Docs {
+				// Callers delete what is listed, so a server's mistake must go no further.
+				if !strings.HasPrefix(doc.GetName(), prefix) {
+					yield(core.Page{}, core.Errorf(codes.Internal, "the server listed a document outside the range that it was asked for"))
+					return
+				}
+			}
+			if !yield(page, err) {
+				return
+			}
+		}
+	}
 }
 
 func cursor(name string, before bool) *pb.Cursor {
