@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/memstore"
 )
 
@@ -39,11 +40,29 @@ func (s *Server) LoadStats() LoadStats {
 	return LoadStats{}
 }
 
+// DeployIndexes adds indexes, exemptions and TTL policies to [Options.Indexes], as
+// merging them into the index file and deploying that would. They take effect at
+// once. In front of an emulator, which knows none of them, it does nothing.
+func (s *Server) DeployIndexes(specs ...indexes.Spec) {
+	if e, ok := s.backend.(*embedded); ok {
+		e.store.DeployIndexes(specs...)
+	}
+}
+
 // embedded is the back end that holds the data in this process.
 type embedded struct{ store *memstore.Store }
 
 func newEmbedded(o Options, clock *clock) *embedded {
-	return &embedded{memstore.New(memstore.Options{Now: clock.now, Load: o.Load, Indexes: o.Indexes, History: o.HistoryBytes})}
+	return &embedded{memstore.New(memstore.Options{
+		Now:            clock.now,
+		Load:           o.Load,
+		Indexes:        o.Indexes,
+		RequireIndexes: o.RequireIndexes,
+		TTLDelay:       o.TTLDelay,
+		Enterprise:     o.Enterprise,
+		Seed:           o.Seed,
+		History:        o.HistoryBytes,
+	})}
 }
 
 func (e *embedded) close() error {

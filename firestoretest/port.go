@@ -26,7 +26,7 @@ type port struct {
 func openPort(addr string, link *link) (*port, error) {
 	host, number, err := net.SplitHostPort(cmp.Or(addr, ":0"))
 	if err != nil {
-		return nil, fmt.Errorf("firestoretest: Options.Addr: %w", err)
+		return nil, invalidArgument("Options.Addr: %v", err)
 	}
 	l, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), number))
 	if err != nil {

@@ -19,15 +19,15 @@ type proxy struct {
 	addr         string
 	conn         *grpc.ClientConn
 	clock        *clock
-	project      string // the server's own, which is unique as it is
+	id           string // a project ID that no other server has
 	isolate      bool   // whether to make other project IDs unique too
 	transactions *lru.Cache[transactionKey, transactionTimes]
 }
 
-func newProxy(addr string, clock *clock, project string, isolate bool) (*proxy, error) {
+func newProxy(addr string, clock *clock, id string, isolate bool) (*proxy, error) {
 	transactions, _ := lru.New[transactionKey, transactionTimes](maxTrackedTransactions) // it fails only for a size below 1
 	conn, err := dial(addr)
-	return &proxy{addr, conn, clock, project, isolate, transactions}, err
+	return &proxy{addr, conn, clock, id, isolate, transactions}, err
 }
 
 func (p *proxy) close() error { return p.conn.Close() }
@@ -35,8 +35,8 @@ func (p *proxy) close() error { return p.conn.Close() }
 // suffix returns what the proxy appends to a project ID, to keep its data apart
 // from that of other servers in front of the same upstream.
 func (p *proxy) suffix(project string) string {
-	if p.isolate && project != "" && project != p.project {
-		return "-" + p.project
+	if p.isolate && project != "" && project != p.id {
+		return "-" + p.id
 	}
 	return ""
 }

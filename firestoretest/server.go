@@ -5,12 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"math"
-	"net"
 	"net/http"
-	"os"
-	"reflect"
 	"runtime"
 	"strings"
 	"sync"
@@ -19,79 +14,26 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
-
-	"github.com/firestorex/firestorex/indexes"
 )
 
 // maxRequest is well over the service's 10 MiB, so that the back end is the one
 // to refuse a large request, with its own status.
 const maxRequest = 64 << 20
 
-// Options configure a [Server]. A nil *Options means the defaults.
-type Options struct {
-	// Addr is the address to listen on. The default is a free port on
-	// 127.0.0.1, and an address with no host is on 127.0.0.1 too. The server
-	// checks no credentials: whoever can reach it can read and write everything.
-	Addr string
-
-	// Upstream is the host and port of an emulator, or of another Server, that
-	// holds the data in place of the embedded store.
-	Upstream string
-
-	// MaxStreams caps the calls open at once on each connection. Further calls
-	// wait in the client. The default is no cap.
-	MaxStreams int
-
-	// Seed fixes the draws of [Fault.Chance].
-	Seed uint64
-
-	// Load turns on a model of production's write limits, which refuses commits
-	// that pass them. &Load{} has the published limits.
-	Load *Load
-
-	// Indexes declares exemptions and composite indexes to the load model and to
-	// the limit on a document's index entries. Queries never need it.
-	Indexes indexes.Spec
-
-	// HistoryBytes bounds the replaced and deleted versions that are kept for
-	// reads at a past time. The default is 64 MiB.
-	HistoryBytes int
-}
-
-// needsStore reports whether o sets something that only the embedded store has.
-func (o Options) needsStore() bool {
-	return o.Load != nil || o.HistoryBytes != 0 || !reflect.ValueOf(o.Indexes).IsZero()
-}
-
-func (o Options) validate() error {
-	if o.MaxStreams < 0 || o.MaxStreams > math.MaxInt32 {
-		return fmt.Errorf("firestoretest: Options.MaxStreams is %d; want 0 to %d", o.MaxStreams, math.MaxInt32)
-	}
-	if o.HistoryBytes < 0 {
-		return fmt.Errorf("firestoretest: Options.HistoryBytes is %d; it must not be negative", o.HistoryBytes)
-	}
-	if o.Upstream != "" && o.needsStore() {
-		return errors.New("firestoretest: Options.Load, Indexes and HistoryBytes are for the embedded store, not for an Upstream")
-	}
-	if _, _, err := net.SplitHostPort(o.Upstream); o.Upstream != "" && err != nil {
-		return fmt.Errorf("firestoretest: Options.Upstream: %w", err)
-	}
-	return nil
-}
-
 // A Server is a Firestore on a local port. Its methods are safe to call from
 // many goroutines.
 type Server struct {
-	project string
-	clock   *clock
-	backend backend
-	faults  faults
-	journal journal
-	link    *link
-	port    *port
-	grpc    *grpc.Server
-	http    *http.Server
-	serving sync.WaitGroup
+	project    string
+	enterprise bool
+	clock      *clock
+	backend    backend
+	faults     faults
+	journal    journal
+	link       *link
+	port       *port
+	grpc       *grpc.Server
+	http       *http.Server
+	serving    sync.WaitGroup
 
 	mu     sync.Mutex
 	conns  []*grpc.ClientConn // handed out by ClientOptions
@@ -115,21 +57,29 @@ func Start(opts *Options) (*Server, error) {
 	return start(*cmp.Or(opts, &Options{}), false)
 }
 
-// New starts an empty server that is closed when the test ends. Where
-// FIRESTORE_EMULATOR_HOST is set it stands in front of that emulator, and keeps
-// its data apart from every other server's, under any project ID.
+// New starts an empty server that is closed when the test ends. The environment
+// can change it, so that one suite runs against each kind of database:
+//
+//   - FIRESTORE_EMULATOR_HOST: the server stands in front of that emulator, and
+//     keeps its data apart from every other server's, under any project ID.
+//   - FIRESTORETEST_ENTERPRISE=1 sets [Options.Enterprise].
+//   - FIRESTORETEST_REQUIRE_INDEXES=1 sets [Options.RequireIndexes].
+//   - FIRESTORETEST_INDEXES names a firestore.indexes.json, which is added to
+//     [Options.Indexes].
+//
+// With any of the last three the server is embedded.
 func New(t testing.TB) *Server {
 	t.Helper()
 	return NewWithOptions(t, nil)
 }
 
-// NewWithOptions is [New] with options. With Load, Indexes or HistoryBytes the
-// server is embedded whatever the environment says.
+// NewWithOptions is [New] with options. With one that only the embedded store
+// has, the server is embedded whatever FIRESTORE_EMULATOR_HOST says.
 func NewWithOptions(t testing.TB, opts *Options) *Server {
 	t.Helper()
-	o := *cmp.Or(opts, &Options{})
-	if o.Upstream == "" && !o.needsStore() {
-		o.Upstream = strings.TrimPrefix(os.Getenv("FIRESTORE_EMULATOR_HOST"), "http://")
+	o, err := cmp.Or(opts, &Options{}).withEnvironment()
+	if err != nil {
+		t.Fatal(err)
 	}
 	s, err := start(o, true)
 	if err != nil {
@@ -147,14 +97,16 @@ func start(o Options, isolate bool) (*Server, error) {
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
+	id := "test-" + strings.ToLower(rand.Text()[:12])
 	s := &Server{
-		project: "test-" + strings.ToLower(rand.Text()[:12]),
-		clock:   new(clock),
-		faults:  faults{seed: o.Seed},
-		link:    newLink(),
+		project:    cmp.Or(o.ProjectID, id),
+		enterprise: o.Enterprise,
+		clock:      new(clock),
+		faults:     faults{seed: o.Seed},
+		link:       newLink(),
 	}
 	var err error
-	if s.backend, err = s.open(o, isolate); err != nil {
+	if s.backend, err = s.open(o, id, isolate); err != nil {
 		return nil, err
 	}
 	if s.port, err = openPort(o.Addr, s.link); err != nil {
@@ -179,19 +131,20 @@ func start(o Options, isolate bool) (*Server, error) {
 	return s, nil
 }
 
-func (s *Server) open(o Options, isolate bool) (backend, error) {
+func (s *Server) open(o Options, id string, isolate bool) (backend, error) {
 	if o.Upstream == "" {
 		return newEmbedded(o, s.clock), nil
 	}
-	return newProxy(o.Upstream, s.clock, s.project, isolate)
+	return newProxy(o.Upstream, s.clock, id, isolate)
 }
 
 // Addr returns the server's host and port, in the form that
 // FIRESTORE_EMULATOR_HOST takes.
 func (s *Server) Addr() string { return s.port.tcp.Addr().String() }
 
-// ProjectID returns a project ID that no other server has. Clients may use any
-// other as well; projects and databases are isolated from each other.
+// ProjectID returns [Options.ProjectID], or else an ID that no other server has.
+// Clients may use any other as well; projects and databases are isolated from each
+// other.
 func (s *Server) ProjectID() string { return s.project }
 
 // Embedded reports whether the data is in this process, and not in an emulator
@@ -200,6 +153,10 @@ func (s *Server) Embedded() bool {
 	_, ok := s.backend.(*embedded)
 	return ok
 }
+
+// Enterprise reports whether the server models the Enterprise edition, so that a
+// test that relies on the Standard edition's order or locks can skip itself.
+func (s *Server) Enterprise() bool { return s.enterprise }
 
 // Close stops the server, ends its calls and waits for them. Closing it again
 // does nothing.

@@ -13,66 +13,35 @@ const maxAggregations = 5
 
 // An aggregate accumulates one aggregation.
 type aggregate struct {
+	spec     *pb.StructuredAggregationQuery_Aggregation
 	alias    string
 	field    fieldPath // nil for a count
 	average  bool
 	upTo     int64
 	n        int64
 	integers big.Int
-	doubles  float64
+	doubles  compensatedSum
 	inexact  bool // a double was added
 }
 
-// RunAggregationQuery implements [pb.FirestoreServer].
-func (s *Store) RunAggregationQuery(req *pb.RunAggregationQueryRequest, stream pb.Firestore_RunAggregationQueryServer) error {
-	if req.ExplainOptions != nil {
-		return errExplain
+// A compensatedSum adds doubles and keeps what each addition rounds off
+// (Neumaier's method), so that 0.1, 0.2 and 0.3 make 0.6.
+type compensatedSum struct{ sum, roundedOff float64 }
+
+func (c *compensatedSum) add(x float64) {
+	larger, smaller := c.sum, x
+	if math.Abs(x) > math.Abs(c.sum) {
+		larger, smaller = x, c.sum
 	}
-	p, aggregates, err := compileAggregation(req.Parent, req.GetStructuredAggregationQuery())
-	if err != nil {
-		return err
-	}
-	sc, v, err := s.startScan(p, req)
-	if err != nil {
-		return err
-	}
-	err = v.announce(func(id []byte) error {
-		return stream.Send(&pb.RunAggregationQueryResponse{Transaction: id})
-	})
-	if err != nil {
-		return err
-	}
-	for doc := range sc.results() {
-		for _, a := range aggregates {
-			a.add(doc)
-		}
-		if !slices.ContainsFunc(aggregates, (*aggregate).wantsMore) {
-			break
-		}
-	}
-	result := &pb.AggregationResult{AggregateFields: fields{}}
-	for _, a := range aggregates {
-		result.AggregateFields[a.alias] = a.value()
-	}
-	return stream.Send(&pb.RunAggregationQueryResponse{Result: result, ReadTime: v.at.proto()})
+	c.sum += x
+	c.roundedOff += (larger - c.sum) + smaller
 }
 
-func compileAggregation(parent string, q *pb.StructuredAggregationQuery) (*plan, []*aggregate, error) {
-	aggregates, err := parseAggregations(q.GetAggregations())
-	if err != nil {
-		return nil, nil, err
+func (c *compensatedSum) value() float64 {
+	if math.IsInf(c.sum, 0) {
+		return c.sum // roundedOff is NaN
 	}
-	var paths []fieldPath
-	for _, a := range aggregates {
-		if a.field != nil {
-			paths = append(paths, a.field)
-		}
-	}
-	if len(paths) > 0 && q.GetStructuredQuery().GetSelect() != nil {
-		return nil, nil, invalid("Cannot apply property masks when aggregation fields are present.")
-	}
-	p, err := compile(parent, q.GetStructuredQuery(), paths...)
-	return p, aggregates, err
+	return c.sum + c.roundedOff
 }
 
 func parseAggregations(list []*pb.StructuredAggregationQuery_Aggregation) ([]*aggregate, error) {
@@ -99,7 +68,7 @@ func parseAggregations(list []*pb.StructuredAggregationQuery_Aggregation) ([]*ag
 }
 
 func parseAggregation(spec *pb.StructuredAggregationQuery_Aggregation) (a *aggregate, err error) {
-	a = &aggregate{alias: spec.GetAlias(), upTo: math.MaxInt64}
+	a = &aggregate{spec: spec, alias: spec.GetAlias(), upTo: math.MaxInt64}
 	switch {
 	case reserved(a.alias) || len(a.alias) > maxFieldPathBytes:
 		err = invalid("The alias %q is not a valid field name.", a.alias)
@@ -135,14 +104,15 @@ func (a *aggregate) add(doc *version) {
 		a.integers.Add(&a.integers, big.NewInt(v.GetIntegerValue()))
 		a.n++
 	case isDouble(v):
-		a.doubles, a.inexact = a.doubles+v.GetDoubleValue(), true
+		a.doubles.add(v.GetDoubleValue())
+		a.inexact = true
 		a.n++
 	}
 }
 
 func (a *aggregate) value() *pb.Value {
 	sum, _ := a.integers.Float64()
-	sum += a.doubles
+	sum += a.doubles.value()
 	switch {
 	case a.field == nil:
 		return integerValue(a.n)

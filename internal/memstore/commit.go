@@ -2,6 +2,8 @@ package memstore
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/status"
@@ -12,10 +14,13 @@ func (s *Store) Commit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitRe
 	writes, err := parseWrites(req, req.Database, req.Writes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	arrived := s.tick()
+	arrived := s.arrive(writes)
 	if len(req.Transaction) == 0 {
 		if err != nil {
 			return nil, err
+		}
+		if len(writes) == 0 {
+			return &pb.CommitResponse{}, nil // production gives it no commit time
 		}
 		return s.commit(ctx, nil, writes, arrived)
 	}
@@ -51,7 +56,7 @@ func (s *Store) BatchWrite(ctx context.Context, req *pb.BatchWriteRequest) (*pb.
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	arrived, res := s.tick(), &pb.BatchWriteResponse{}
+	arrived, res := s.arrive(writes), &pb.BatchWriteResponse{}
 	for i := range writes {
 		result := &pb.WriteResult{}
 		one, err := s.commit(ctx, nil, writes[i:i+1], arrived)
@@ -64,6 +69,24 @@ func (s *Store) BatchWrite(ctx context.Context, req *pb.BatchWriteRequest) (*pb.
 	return res, nil
 }
 
+// arrive returns the time at which a request counts as having arrived. Its server
+// timestamps are the millisecond of that time.
+//
+// In production a commit takes longer than a millisecond, so one that follows
+// another gets a later server timestamp. Here it may be quicker, and then waits for
+// the next millisecond. Commits that wait together tie, as concurrent ones can in
+// production. It requires s.mu, and releases it while it waits.
+func (s *Store) arrive(writes []*write) instant {
+	earliest := s.lastServerTimestamp + millisecond
+	if s.tick() < earliest && slices.ContainsFunc(writes, (*write).setsServerTimestamp) {
+		s.mu.Unlock()
+		time.Sleep(min(time.UnixMicro(int64(earliest)).Sub(s.now()), time.Millisecond))
+		s.mu.Lock()
+		s.last = max(s.tick(), earliest)
+	}
+	return s.last
+}
+
 // commit applies writes atomically, in tx unless that is nil. It requires s.mu,
 // and releases it while it waits for locks.
 func (s *Store) commit(ctx context.Context, tx *transaction, writes []*write, arrived instant) (*pb.CommitResponse, error) {
@@ -71,15 +94,19 @@ func (s *Store) commit(ctx context.Context, tx *transaction, writes []*write, ar
 		tx = &transaction{}
 	}
 	s.takesLocks(tx)
+	serverTimestamp := arrived - arrived%millisecond
 	for {
-		b, err := s.stage(writes, arrived-arrived%millisecond)
+		b, err := s.stage(writes, serverTimestamp)
 		if err != nil {
 			return nil, err
 		}
 		blocker, victims := s.contend(tx, b.changes)
 		if blocker == nil {
-			if err := s.load.admit(b.changes, s.last); err != nil {
+			if err := s.load.admit(b.changes, s.deployed.Load().schema, s.last); err != nil {
 				return nil, err
+			}
+			if slices.ContainsFunc(writes, (*write).setsServerTimestamp) {
+				s.lastServerTimestamp = max(s.lastServerTimestamp, serverTimestamp)
 			}
 			return s.publish(b, victims), nil
 		}
@@ -109,7 +136,7 @@ func (s *Store) stage(writes []*write, requestTime instant) (*batch, error) {
 			c = &change{name: w.name, before: v, after: v}
 			byName[w.name], b.changes = c, append(b.changes, c)
 		}
-		values, err := w.apply(c, requestTime, s.schema)
+		values, err := w.apply(c, requestTime, s.deployed.Load().schema)
 		if err != nil {
 			return nil, err
 		}

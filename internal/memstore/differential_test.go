@@ -124,7 +124,9 @@ func TestRandomRequestsAgreeWithEmulator(t *testing.T) {
 			switch g.IntN(12) {
 			case 0:
 				p.compare(g.nearestQuery())
-			case 1, 2:
+			case 1:
+				p.compare(g.sumOfDoubles())
+			case 2, 3:
 				p.compare(g.aggregation())
 			default:
 				p.compare(g.query())
@@ -202,7 +204,10 @@ func (b *backend) call(req proto.Message) (lines []string, err error) {
 	case *pb.RunAggregationQueryRequest:
 		responses, err := drain(b.RunAggregationQuery(b.ctx, req))
 		for _, res := range responses {
-			lines = append(lines, showFields(res.Result.GetAggregateFields()))
+			for alias, v := range res.Result.GetAggregateFields() {
+				lines = append(lines, fmt.Sprint(alias, ":", v)) // to the last digit, unlike show
+			}
+			slices.Sort(lines)
 		}
 		return lines, err
 	case *pb.ListDocumentsRequest:
@@ -267,8 +272,8 @@ func showAll(values []*pb.Value) string {
 	return "[" + strings.Join(parts, " ") + "]"
 }
 
-// show rounds doubles to 8 digits, since sums and distances depend on the order
-// of the arithmetic.
+// show rounds doubles to 8 digits, since distances depend on the order of the
+// arithmetic.
 func show(v *pb.Value) string {
 	switch x := v.ValueType.(type) {
 	case *pb.Value_MapValue:

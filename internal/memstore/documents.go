@@ -71,7 +71,7 @@ func (s *Store) writeOne(ctx context.Context, req proto.Message, name string, re
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, err := s.commit(ctx, nil, writes, s.tick()); err != nil || writes[0].delete {
+	if _, err := s.commit(ctx, nil, writes, s.arrive(writes)); err != nil || writes[0].delete {
 		return nil, err
 	}
 	return s.current(name).document(m), nil

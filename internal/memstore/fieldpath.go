@@ -89,7 +89,7 @@ func (p fieldPath) get(f fields) *pb.Value {
 // set stores v at p, making maps of whatever is in the way. A nil v deletes.
 func (p fieldPath) set(f fields, v *pb.Value) {
 	for _, name := range p[:len(p)-1] {
-		if f[name].GetMapValue().GetFields() == nil || isVector(f[name]) {
+		if f[name].GetMapValue().GetFields() == nil || isOpaque(f[name]) {
 			if v == nil {
 				return
 			}

@@ -51,6 +51,14 @@ func (g generator) number() *pb.Value {
 	return value(pick[any](g, 0, 1, 2, 3, 0.0, 1.0, 1.5, 2.0))
 }
 
+// price returns a number of the kind whose sums show how they were rounded.
+func (g generator) price() *pb.Value {
+	if g.oneIn(10) {
+		return value(pick[any](g, 1e15, -1e15, 3, 100))
+	}
+	return value(float64(g.IntN(2000)-500) / 100)
+}
+
 func (g generator) value(depth int) *pb.Value {
 	if g.oneIn(400) {
 		return pick(g, &pb.Value{}, array(array(1)), geoPoint(91, 0), reference("c/a"), reference(g.b.name("c")), object("", 1), object("__x__", 1))
@@ -103,7 +111,7 @@ func (g generator) object(depth int) *pb.Value {
 }
 
 func (g generator) write() *pb.Write {
-	w := g.b.set(g.path(), "a", g.value(0), "b", g.value(0), "list", g.array(), "m", g.object(1), "x.y", g.number(), "v", g.vector())
+	w := g.b.set(g.path(), "a", g.value(0), "b", g.value(0), "list", g.array(), "m", g.object(1), "x.y", g.number(), "v", g.vector(), "price", g.price())
 	for _, name := range []string{"a", "b", "list", "m", "x.y", "v"} {
 		if g.oneIn(8) {
 			delete(w.GetUpdate().Fields, name)
@@ -280,6 +288,14 @@ func (g generator) nearestQuery() *pb.RunQueryRequest {
 	return req
 }
 
+func (g generator) sumOfDoubles() *pb.RunAggregationQueryRequest {
+	req := g.aggregation()
+	q := req.GetStructuredAggregationQuery()
+	q.GetStructuredQuery().Select = nil
+	q.Aggregations = []*pb.StructuredAggregationQuery_Aggregation{sumOf("price"), averageOf("price")}
+	return req
+}
+
 func (g generator) aggregation() *pb.RunAggregationQueryRequest {
 	req := g.query()
 	q := &pb.StructuredAggregationQuery{QueryType: &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: req.GetStructuredQuery()}}
@@ -287,9 +303,9 @@ func (g generator) aggregation() *pb.RunAggregationQueryRequest {
 		a := &pb.StructuredAggregationQuery_Aggregation{Alias: pick(g, "", "", "", "x", "y", "z z")}
 		switch g.IntN(4) {
 		case 0:
-			a.Operator = &pb.StructuredAggregationQuery_Aggregation_Sum_{Sum: &pb.StructuredAggregationQuery_Aggregation_Sum{Field: field(g.fieldPath())}}
+			a.Operator = sumOf(g.fieldPath()).Operator
 		case 1:
-			a.Operator = &pb.StructuredAggregationQuery_Aggregation_Avg_{Avg: &pb.StructuredAggregationQuery_Aggregation_Avg{Field: field(g.fieldPath())}}
+			a.Operator = averageOf(g.fieldPath()).Operator
 		default:
 			count := &pb.StructuredAggregationQuery_Aggregation_Count{}
 			if g.oneIn(4) {

@@ -41,6 +41,7 @@ func start(t testing.TB, opts memstore.Options) *backend {
 		opts.Now = func() time.Time { return time.UnixMicro(clock.Load()) }
 	}
 	store := memstore.New(opts)
+	t.Cleanup(store.Close)
 	lis, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -245,4 +246,14 @@ func where(path string, op pb.StructuredQuery_FieldFilter_Operator, x any) *pb.S
 	return &pb.StructuredQuery_Filter{FilterType: &pb.StructuredQuery_Filter_FieldFilter{
 		FieldFilter: &pb.StructuredQuery_FieldFilter{Field: field(path), Op: op, Value: value(x)},
 	}}
+}
+
+func sumOf(path string) *pb.StructuredAggregationQuery_Aggregation {
+	sum := &pb.StructuredAggregationQuery_Aggregation_Sum{Field: field(path)}
+	return &pb.StructuredAggregationQuery_Aggregation{Operator: &pb.StructuredAggregationQuery_Aggregation_Sum_{Sum: sum}}
+}
+
+func averageOf(path string) *pb.StructuredAggregationQuery_Aggregation {
+	average := &pb.StructuredAggregationQuery_Aggregation_Avg{Field: field(path)}
+	return &pb.StructuredAggregationQuery_Aggregation{Operator: &pb.StructuredAggregationQuery_Aggregation_Avg_{Avg: average}}
 }

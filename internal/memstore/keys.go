@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -17,17 +18,23 @@ import (
 const (
 	tagEnd byte = iota + 1 // closes a path, an array or a map
 	tagNull
+	tagMinKey
 	tagBool
 	tagNaN
 	tagNumber
 	tagTimestamp
+	tagBSONTimestamp
 	tagString
 	tagBytes
+	tagBSONBinary
 	tagReference
+	tagObjectID
 	tagGeoPoint
+	tagRegex
 	tagArray
 	tagVector
 	tagMap
+	tagMaxKey
 )
 
 // above sorts after every key, inverted or not, so k+above is the upper bound
@@ -44,7 +51,7 @@ func indexKeyOf(v *pb.Value) string { return keyOf(truncate(v, maxIndexedBytes))
 
 // truncate returns the part of v that fits in about room bytes.
 func truncate(v *pb.Value, room int) *pb.Value {
-	if valueSize(v) <= room || isVector(v) {
+	if valueSize(v) <= room || isOpaque(v) {
 		return v
 	}
 	room = max(room, 0)
@@ -82,11 +89,11 @@ func appendKey(b []byte, v *pb.Value) []byte {
 		}
 		return append(b, tagBool, 0)
 	case *pb.Value_IntegerValue:
-		f := float64(x.IntegerValue)
-		if f == 1<<63 {
-			return appendNumber(b, f, x.IntegerValue-math.MaxInt64-1)
+		if n := x.IntegerValue; n < -1<<53 || n > 1<<53 { // a double may not hold it exactly
+			d, _ := parseDecimal(strconv.FormatInt(n, 10))
+			return d.appendKey(b)
 		}
-		return appendNumber(b, f, x.IntegerValue-int64(f))
+		return appendNumber(b, float64(x.IntegerValue), 0)
 	case *pb.Value_DoubleValue:
 		return appendNumber(b, x.DoubleValue, 0)
 	case *pb.Value_TimestampValue:
@@ -104,6 +111,9 @@ func appendKey(b []byte, v *pb.Value) []byte {
 	case *pb.Value_ArrayValue:
 		return appendElements(append(b, tagArray), x.ArrayValue.GetValues())
 	case *pb.Value_MapValue:
+		if bson, ok := asBSON(v); ok {
+			return bson.appendKey(b)
+		}
 		if isVector(v) {
 			elements := vectorElements(v)
 			return appendElements(appendInt(append(b, tagVector), int64(len(elements))), elements)
@@ -125,8 +135,9 @@ func appendElements(b []byte, elements []*pb.Value) []byte {
 	return append(b, tagEnd)
 }
 
-// appendNumber encodes f+rest, where rest is what an integer lost in becoming f.
-func appendNumber(b []byte, f float64, rest int64) []byte {
+// appendNumber encodes a number that is exactly f if side is 0, or else just below
+// (-1) or just above (1) it.
+func appendNumber(b []byte, f float64, side int) []byte {
 	if math.IsNaN(f) {
 		return append(b, tagNaN)
 	}
@@ -135,7 +146,7 @@ func appendNumber(b []byte, f float64, rest int64) []byte {
 		bits = ^bits
 	}
 	b = binary.BigEndian.AppendUint64(append(b, tagNumber), bits)
-	return binary.BigEndian.AppendUint16(b, uint16(rest+1<<15))
+	return append(b, byte(side+1))
 }
 
 func appendInt(b []byte, n int64) []byte {

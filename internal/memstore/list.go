@@ -15,6 +15,8 @@ const maxPageSize = 300
 // tokenMark starts every page token, so that most other strings are refused.
 const tokenMark = "after:"
 
+var errPageToken = invalid("Invalid page token.")
+
 // A page is the part of a listing that a request asks for.
 type page struct {
 	size int
@@ -35,7 +37,7 @@ func parsePage(size int32, token string) (page, error) {
 	raw, err := base64.RawURLEncoding.DecodeString(token)
 	from, ok := strings.CutPrefix(string(raw), tokenMark)
 	if err != nil || !ok {
-		return page{}, invalid("Invalid page token.")
+		return page{}, errPageToken
 	}
 	pg.from = from
 	return pg, nil
@@ -55,7 +57,7 @@ func fill[T any](pg page, items iter.Seq2[string, T]) (taken []T, nextToken stri
 
 // ListDocuments implements [pb.FirestoreServer].
 func (s *Store) ListDocuments(_ context.Context, req *pb.ListDocumentsRequest) (*pb.ListDocumentsResponse, error) {
-	p, err := listingPlan(req)
+	p, err := s.listingPlan(req)
 	if err != nil {
 		return nil, err
 	}
@@ -95,14 +97,14 @@ func (s *Store) ListDocuments(_ context.Context, req *pb.ListDocumentsRequest) (
 	return res, nil
 }
 
-func listingPlan(req *pb.ListDocumentsRequest) (*plan, error) {
+func (s *Store) listingPlan(req *pb.ListDocumentsRequest) (*plan, error) {
 	q := &pb.StructuredQuery{From: []*pb.StructuredQuery_CollectionSelector{{CollectionId: req.CollectionId}}}
 	if req.OrderBy != "" {
 		for clause := range strings.SplitSeq(req.OrderBy, ",") {
 			q.OrderBy = append(q.OrderBy, parseOrderClause(strings.TrimSpace(clause)))
 		}
 	}
-	p, err := compile(req.Parent, q)
+	p, err := s.compile(req.Parent, q, nil)
 	if err != nil || !req.ShowMissing {
 		return p, err
 	}

@@ -68,7 +68,7 @@ func (l *listener) add(database string, in *pb.Target) error {
 	if id < 0 || l.targets[id] != nil {
 		return invalid("Target ID %d is negative or already exists.", id)
 	}
-	t, err := parseTarget(database, id, in)
+	t, err := l.store.parseTarget(database, id, in)
 	if err != nil {
 		return l.remove(id, err)
 	}

@@ -61,7 +61,6 @@ const (
 )
 
 type loadModel struct {
-	schema                       schema
 	documents, ends, collections limit
 	edges                        *simplelru.LRU[string, *edges]
 	steppedOver                  atomic.Int64
@@ -86,12 +85,11 @@ type bucket struct {
 	stepLoad  float64
 }
 
-func newLoadModel(l Load, sch schema) *loadModel {
+func newLoadModel(l Load) *loadModel {
 	exhausted := func(why string) error {
 		return status.Error(codes.ResourceExhausted, "This database has either exceeded their daily quota or the ramp up limit for writes: "+why)
 	}
 	m := &loadModel{
-		schema:      sch,
 		documents:   limit{rate: cmp.Or(l.DocumentWrites, 1), burst: 5 * second, err: errContention},
 		ends:        limit{rate: cmp.Or(l.SequentialWrites, 500), burst: second, err: exhausted("an indexed field is sequential.")},
 		collections: limit{rate: cmp.Or(l.ColdWrites, 500), burst: second, ramps: true, err: exhausted("the collection is cold.")},
@@ -107,7 +105,7 @@ func (m *loadModel) limits() []*limit { return []*limit{&m.documents, &m.ends, &
 
 // admit charges a commit to the limits, unless one of them refuses it. A nil
 // model admits everything.
-func (m *loadModel) admit(changes []*change, now instant) error {
+func (m *loadModel) admit(changes []*change, sch schema, now instant) error {
 	if m == nil {
 		return nil
 	}
@@ -118,7 +116,7 @@ func (m *loadModel) admit(changes []*change, now instant) error {
 		demand[&m.documents] = append(demand[&m.documents], c.name)
 		demand[&m.collections] = append(demand[&m.collections], collection)
 		if m.ends.rate > 0 {
-			added = append(added, m.schema.added(c)...)
+			added = append(added, sch.added(c)...)
 		}
 	}
 	for _, a := range added {

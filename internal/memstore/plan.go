@@ -27,6 +27,7 @@ type plan struct {
 	offset, limit int
 	projection    mask
 	nearest       *nearest
+	shuffle       *shuffle // of results that tie on all but the name; nil keeps them in order of name
 }
 
 // newPlan returns a plan for all documents of a collection, in order of name.
@@ -50,9 +51,9 @@ func newPlan(parent resource, collectionID string, allDescendants bool) *plan {
 	return p
 }
 
-// compile checks a query. The fields that it is to aggregate join its order, as
-// the service reads them from the index; so a document must have them all.
-func compile(parentName string, q *pb.StructuredQuery, aggregated ...fieldPath) (*plan, error) {
+// compile checks a query, with the aggregations that are to run over it, and
+// returns its plan.
+func (s *Store) compile(parentName string, q *pb.StructuredQuery, aggregates []*aggregate) (*plan, error) {
 	parent, err := parseParent(parentName)
 	if err != nil {
 		return nil, err
@@ -66,32 +67,50 @@ func compile(parentName string, q *pb.StructuredQuery, aggregated ...fieldPath) 
 	if err != nil {
 		return nil, err
 	}
-	if p.order, err = compileOrder(q.OrderBy, f.inequalities); err != nil {
+	p.terms = f.terms
+	orderedByName := slices.ContainsFunc(q.OrderBy, ordersByName)
+	implicitOrder := f.inequalities
+	if s.enterprise {
+		implicitOrder = nil
+		if !orderedByName {
+			p.shuffle = &shuffle{s.seed, s.shuffles.Add(1)}
+		}
+	}
+	if p.order, err = compileOrder(q.OrderBy, implicitOrder); err != nil {
 		return nil, err
 	}
 	underDocument := from.GetAllDescendants() && parent.path != "" // which amounts to a filter on the name
 	if from.GetCollectionId() == "" || underDocument {
-		if err := p.checkKeyScan(f); err != nil {
+		if err := p.checkUsesOnlyName(f, underDocument); err != nil {
 			return nil, err
 		}
 	}
-	if err := p.cover(aggregated, underDocument || f.onName || slices.ContainsFunc(q.OrderBy, ordersByName)); err != nil {
+	if err := p.addAggregatedFields(q, aggregates, orderedByName || f.onName || underDocument); err != nil {
 		return nil, err
 	}
-	p.terms = f.terms
 	for _, step := range []func(*pb.StructuredQuery) error{p.setBounds, p.setWindow, p.setProjection, p.setNearest, p.checkComponents} {
 		if err := step(q); err != nil {
 			return nil, err
 		}
 	}
-	return p, nil
+	if !s.requireIndexes {
+		return p, nil
+	}
+	var aggregations []*pb.StructuredAggregationQuery_Aggregation
+	for _, a := range aggregates {
+		aggregations = append(aggregations, a.spec)
+	}
+	return p, s.deployed.Load().checkServes(q, aggregations)
 }
 
-// checkKeyScan checks a query that the service has no index for, only the order of names.
-func (p *plan) checkKeyScan(f filter) error {
+// checkUsesOnlyName checks a query with no collection ID, or one on the descendants
+// of a document. The service has no index for those, only the order of names.
+func (p *plan) checkUsesOnlyName(f filter, underDocument bool) error {
 	const rule = "A query with no collection ID, or on the descendants of a document, can filter only on __name__ and order only by __name__ ascending."
-	switch {
-	case f.onFields || len(p.order) > 1 || p.order[0].descending && p.group.id == "":
+	switch usesFields := f.onFields || len(p.order) > 1; {
+	case usesFields && underDocument:
+		return invalid("collection group queries are only allowed at the root parent")
+	case usesFields || p.order[0].descending && p.group.id == "":
 		return invalid(rule)
 	case p.order[0].descending:
 		return status.Error(codes.FailedPrecondition, rule)
@@ -104,9 +123,19 @@ func ordersByName(o *pb.StructuredQuery_Order) bool {
 	return p.isName()
 }
 
-// cover adds fields to the order, ahead of the name. That cannot be done if the
-// query itself uses the name.
-func (p *plan) cover(paths []fieldPath, usesName bool) error {
+// addAggregatedFields adds the fields of sums and averages to the order, ahead of
+// the name. The service reads them from an index, so a document counts only if it
+// has them all. No such index can exist if the query itself uses the name.
+func (p *plan) addAggregatedFields(q *pb.StructuredQuery, aggregates []*aggregate, usesName bool) error {
+	var paths []fieldPath
+	for _, a := range aggregates {
+		if a.field != nil {
+			paths = append(paths, a.field)
+		}
+	}
+	if len(paths) > 0 && q.Select != nil {
+		return invalid("Cannot apply property masks when aggregation fields are present.")
+	}
 	for _, path := range sortedSet(paths) {
 		if hasColumn(p.order, path) {
 			continue

@@ -8,7 +8,7 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/types/known/wrapperspb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/firestorex/firestorex/internal/memstore"
 )
@@ -86,50 +86,77 @@ func TestListingsPage(t *testing.T) {
 	equal(t, collections(&pb.ListCollectionIdsRequest{Parent: b.name(""), ConsistencySelector: &pb.ListCollectionIdsRequest_ReadTime{ReadTime: before}}), "c d e")
 }
 
-func TestPartitionQuery(t *testing.T) {
+func TestSkippedResultsComeInAMessageOfTheirOwn(t *testing.T) {
 	t.Parallel()
 	b := start(t, memstore.Options{})
-	b.write(repeat(8, func(i int) *pb.Write { return b.set(fmt.Sprintf("p/%d/c/a", i)) })...)
-	q := from("c", "__name__")
-	req := &pb.PartitionQueryRequest{Parent: b.name(""), QueryType: &pb.PartitionQueryRequest_StructuredQuery{StructuredQuery: q}, PartitionCount: 3, PageSize: 2}
-	b.fails(errOf(b.PartitionQuery(b.ctx, req)), codes.InvalidArgument, "collection group")
-	q.From[0].AllDescendants = true
-	points := func() (paths []string) {
-		for {
-			res, err := b.PartitionQuery(b.ctx, req)
-			b.ok(err)
-			for _, c := range res.Partitions {
-				paths = append(paths, b.path(c.Values[0].GetReferenceValue()))
-			}
-			if req.PageToken = res.NextPageToken; req.PageToken == "" {
-				return paths
-			}
-		}
-	}
-	equal(t, strings.Join(points(), " "), "p/2/c/a p/4/c/a p/6/c/a")
-	req.PartitionCount = math.MaxInt64
-	equal(t, len(points()), 7)
-	q.From[0].CollectionId = "empty"
-	equal(t, len(points()), 0)
-	q.Limit = wrapperspb.Int32(1)
-	b.fails(errOf(b.PartitionQuery(b.ctx, req)), codes.InvalidArgument, "limit")
-}
-
-func TestOffsetIsReported(t *testing.T) {
-	t.Parallel()
-	b := start(t, memstore.Options{})
-	b.write(b.set("c/a"), b.set("c/b"), b.set("c/c"), b.set("c/d"))
-	for offset, want := range map[int32]int32{2: 2, 9: 4} {
+	b.write(b.set("c/a"), b.set("c/b"), b.set("c/c"))
+	for offset, want := range map[int32]string{0: "[0:c/a 0:c/b 0:c/c]", 2: "[2: 0:c/c]", 9: "[3:]"} {
 		q := from("c")
 		q.Offset = offset
 		responses, err := drain(b.RunQuery(b.ctx, b.query(q, nil)))
 		b.ok(err)
-		var skipped int32
+		var messages []string
 		for _, res := range responses {
-			skipped += res.SkippedResults
+			equal(t, res.ReadTime != nil, true)
+			messages = append(messages, fmt.Sprint(res.SkippedResults, ":", b.path(res.Document.GetName())))
 		}
-		equal(t, skipped, want)
+		equal(t, fmt.Sprint(messages), want)
 	}
+}
+
+func TestSumsOfDoublesAreCompensated(t *testing.T) {
+	t.Parallel()
+	b := start(t, memstore.Options{})
+	for want, numbers := range map[float64][]any{
+		0.6:         {0.1, 0.2, 0.3},
+		1:           {1e100, 1.0, -1e100},
+		3.6:         {0.1, 3, 0.2, 0.3},
+		math.Inf(1): {1.0, math.Inf(1), 2.0},
+	} {
+		q := from(fmt.Sprint(want))
+		b.write(repeat(len(numbers), func(i int) *pb.Write { return b.set(fmt.Sprint(want, "/", i), "n", numbers[i]) })...)
+		responses, err := drain(b.RunAggregationQuery(b.ctx, &pb.RunAggregationQueryRequest{
+			Parent: b.name(""),
+			QueryType: &pb.RunAggregationQueryRequest_StructuredAggregationQuery{StructuredAggregationQuery: &pb.StructuredAggregationQuery{
+				QueryType:    &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: q},
+				Aggregations: []*pb.StructuredAggregationQuery_Aggregation{sumOf("n")},
+			}},
+		}))
+		b.ok(err)
+		equal(t, responses[0].Result.AggregateFields["field_1"].GetDoubleValue(), want)
+	}
+}
+
+func TestRefusalsUseProductionsWords(t *testing.T) {
+	t.Parallel()
+	b := start(t, memstore.Options{})
+	stored := b.write(b.set("c/a")).AsTime().UnixMicro()
+	with := func(p *pb.Precondition, w *pb.Write) *pb.Write {
+		w.CurrentDocument = p
+		return w
+	}
+	exists := &pb.Precondition{ConditionType: &pb.Precondition_Exists{Exists: true}}
+	missing := &pb.Precondition{ConditionType: &pb.Precondition_Exists{}}
+	stale := &pb.Precondition{ConditionType: &pb.Precondition_UpdateTime{UpdateTime: &timestamppb.Timestamp{Seconds: 1}}}
+	for _, c := range []struct {
+		writes []*pb.Write
+		code   codes.Code
+		text   string
+	}{
+		{[]*pb.Write{with(exists, b.set("c/b"))}, codes.NotFound, "No document to update: " + b.name("c/b")},
+		{[]*pb.Write{with(exists, b.delete("c/b"))}, codes.NotFound, "No document to update: " + b.name("c/b")},
+		{[]*pb.Write{with(missing, b.set("c/a"))}, codes.AlreadyExists, "Document already exists: " + b.name("c/a")},
+		{[]*pb.Write{with(stale, b.set("c/a"))}, codes.FailedPrecondition, fmt.Sprintf("the stored version (%d) does not match the required base version (1000000)", stored)},
+		{[]*pb.Write{with(stale, b.delete("c/b"))}, codes.FailedPrecondition, "the stored version (0) does not match"},
+		{[]*pb.Write{with(missing, b.set("c/b")), with(missing, b.set("c/b"))}, codes.InvalidArgument, "Cannot insert then insert an entity in the same request."},
+	} {
+		b.fails(errOf(b.commit(nil, c.writes...)), c.code, c.text)
+	}
+
+	req := b.query(from("c", "a"), nil)
+	req.Parent, req.GetStructuredQuery().From[0].AllDescendants = b.name("c/a"), true
+	b.fails(errOf(b.run(req)), codes.InvalidArgument, "collection group queries are only allowed at the root parent")
+	equal(t, b.write() == nil, true)
 }
 
 func TestWriteStream(t *testing.T) {

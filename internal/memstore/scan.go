@@ -79,7 +79,11 @@ func (sc *scan) window(yield func(*version) bool) {
 	if left == 0 {
 		return
 	}
-	for r := range sc.rows(sc.bounds) {
+	rows := sc.rows(sc.bounds)
+	if sc.shuffle != nil {
+		rows = sc.shuffle.ties(rows)
+	}
+	for r := range rows {
 		if sc.skipped < sc.offset {
 			sc.skipped++
 		} else if left--; !yield(r.version) || left == 0 {

@@ -17,6 +17,7 @@ type schema map[string]groupSchema
 
 type groupSchema struct {
 	overrides  []override
+	ttlField   fieldPath  // nil without a TTL policy
 	composites [][]column // each starts with byParent, unless it spans the group
 }
 
@@ -32,6 +33,9 @@ func newSchema(spec indexes.Spec) schema {
 		g := sch[o.CollectionGroup]
 		g.overrides = append(g.overrides, override{specPath(o.FieldPath), len(o.Indexes) > 0})
 		slices.SortStableFunc(g.overrides, func(a, b override) int { return len(b.path) - len(a.path) })
+		if o.TTL {
+			g.ttlField = specPath(o.FieldPath)
+		}
 		sch[o.CollectionGroup] = g
 	}
 	for _, ix := range spec.Indexes {
@@ -53,6 +57,15 @@ func newSchema(spec indexes.Spec) schema {
 		sch[ix.CollectionGroup] = g
 	}
 	return sch
+}
+
+func (sch schema) hasTTL() bool {
+	for _, g := range sch {
+		if g.ttlField != nil {
+			return true
+		}
+	}
+	return false
 }
 
 // specPath parses a field path of an index file, where odd names may be unquoted.
@@ -86,7 +99,7 @@ func (g groupSchema) indexedFields(f fields) iter.Seq2[fieldPath, *pb.Value] {
 func (g groupSchema) walk(parent fieldPath, f fields, yield func(fieldPath, *pb.Value) bool) bool {
 	for name, v := range f {
 		p := append(parent, name) //nolint:gocritic // siblings take turns with the array
-		if g.indexed(p) && !yield(p, v) || !isVector(v) && !g.walk(p, v.GetMapValue().GetFields(), yield) {
+		if g.indexed(p) && !yield(p, v) || !isOpaque(v) && !g.walk(p, v.GetMapValue().GetFields(), yield) {
 			return false
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -32,9 +33,19 @@ type Options struct {
 	Now func() time.Time
 	// Load turns the load model on.
 	Load *Load
-	// Indexes declares exemptions and composite indexes to the load model and to
-	// the limit on index entries. Queries never need it.
+	// Indexes are the composite indexes, exemptions and TTL policies of every
+	// database in the store.
 	Indexes indexes.Spec
+	// RequireIndexes refuses a query that Indexes do not serve. The Enterprise
+	// edition requires none.
+	RequireIndexes bool
+	// TTLDelay is how long a document outlives the time in its TTL field.
+	TTLDelay time.Duration
+	// Enterprise makes transactions optimistic by default, and shuffles results
+	// that a query's explicit order does not tell apart.
+	Enterprise bool
+	// Seed fixes that shuffle.
+	Seed uint64
 	// History is the number of bytes kept of replaced and deleted versions; 0
 	// means 64 MiB. Those of the last minute may take four times as much. A read
 	// that needs a version that was dropped fails as too old.
@@ -47,59 +58,79 @@ type Options struct {
 type Store struct {
 	pb.UnimplementedFirestoreServer
 
-	now      func() time.Time
-	schema   schema
-	load     *loadModel // nil when off
-	instance uint64     // tells this store's IDs and tokens from another's
-	closed   context.Context
-	close    context.CancelFunc
+	now            func() time.Time
+	requireIndexes bool
+	enterprise     bool
+	seed           uint64
+	ttlDelay       instant
+	deployed       atomic.Pointer[deployment]
+	shuffles       atomic.Uint64 // how many queries have been shuffled
+	load           *loadModel    // nil when off
+	instance       uint64        // tells this store's IDs and tokens from another's
+	closed         context.Context
+	close          context.CancelFunc
 
-	mu        sync.Mutex
-	last      instant       // the latest time read at or committed at
-	swept     instant       // when sweep last ran
-	moved     chan struct{} // closed and replaced when the clock jumps
-	groups    map[groupKey]*group
-	history   history
-	serial    uint64 // numbers transactions and their ages
-	open      map[txID]*transaction
-	ended     *simplelru.LRU[txID, *transaction]
-	locks     lockTable
-	listeners map[*listener]struct{}
+	mu                  sync.Mutex
+	last                instant       // the latest time read at or committed at
+	lastServerTimestamp instant       // the latest that a commit has stored
+	ttlTimer            *time.Timer   // nil without a TTL policy
+	swept               instant       // when sweep last ran
+	moved               chan struct{} // closed and replaced when the clock jumps
+	groups              map[groupKey]*group
+	history             history
+	serial              uint64 // numbers transactions and their ages
+	open                map[txID]*transaction
+	ended               *simplelru.LRU[txID, *transaction]
+	locks               lockTable
+	listeners           map[*listener]struct{}
 }
 
 // New returns an empty store. It starts no goroutine.
 func New(opts Options) *Store {
 	s := &Store{
-		now:       opts.Now,
-		schema:    newSchema(opts.Indexes),
-		instance:  rand.Uint64(),
-		moved:     make(chan struct{}),
-		groups:    map[groupKey]*group{},
-		history:   history{budget: cmp.Or(opts.History, defaultHistory)},
-		open:      map[txID]*transaction{},
-		ended:     newLRU[txID, *transaction](endedTransactions),
-		locks:     lockTable{documents: map[string]holders{}, ranges: holders{}},
-		listeners: map[*listener]struct{}{},
+		now:            opts.Now,
+		requireIndexes: opts.RequireIndexes && !opts.Enterprise,
+		enterprise:     opts.Enterprise,
+		seed:           opts.Seed,
+		ttlDelay:       instant(opts.TTLDelay.Microseconds()),
+		instance:       rand.Uint64(),
+		moved:          make(chan struct{}),
+		groups:         map[groupKey]*group{},
+		history:        history{budget: cmp.Or(opts.History, defaultHistory)},
+		open:           map[txID]*transaction{},
+		ended:          newLRU[txID, *transaction](endedTransactions),
+		locks:          lockTable{documents: map[string]holders{}, ranges: holders{}},
+		listeners:      map[*listener]struct{}{},
 	}
 	if s.now == nil {
 		s.now = time.Now
 	}
 	if opts.Load != nil {
-		s.load = newLoadModel(*opts.Load, s.schema)
+		s.load = newLoadModel(*opts.Load)
 	}
 	s.closed, s.close = context.WithCancel(context.Background())
+	s.deployed.Store(&deployment{})
+	s.DeployIndexes(opts.Indexes)
 	return s
 }
 
 // Close ends lock waits and open Listen and Write streams with UNAVAILABLE.
-func (s *Store) Close() { s.close() }
+func (s *Store) Close() {
+	s.close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ttlTimer != nil {
+		s.ttlTimer.Stop()
+	}
+}
 
-// ClockMoved makes lock waits, transaction expiry and the collection of old
-// versions catch up with a clock that has jumped.
+// ClockMoved makes lock waits, transaction expiry, TTL policies and the removal of
+// old versions catch up with a clock that has jumped.
 func (s *Store) ClockMoved() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tick()
+	s.deleteExpired()
 	close(s.moved)
 	s.moved = make(chan struct{})
 }

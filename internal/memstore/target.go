@@ -24,10 +24,10 @@ type target struct {
 	all   bool
 }
 
-func parseTarget(database string, id int32, in *pb.Target) (t *target, err error) {
+func (s *Store) parseTarget(database string, id int32, in *pb.Target) (t *target, err error) {
 	t = &target{id: id, names: map[string]bool{}, known: map[string]instant{}, marks: map[string]bool{}, all: true}
 	if q := in.GetQuery(); q != nil {
-		if t.query, err = compile(q.Parent, q.GetStructuredQuery()); err != nil {
+		if t.query, err = s.compile(q.Parent, q.GetStructuredQuery(), nil); err != nil {
 			return nil, err
 		}
 		if t.query.group.database != database {

@@ -117,6 +117,7 @@ func (s *Store) Rollback(_ context.Context, req *pb.RollbackRequest) (*emptypb.E
 
 func (s *Store) begin(database string, opts *pb.TransactionOptions, readOnly bool) (tx *transaction, err error) {
 	s.serial++
+	mode := opts.GetReadWrite().GetConcurrencyMode()
 	tx = &transaction{
 		id:         txID{s.instance, s.serial, s.last},
 		database:   database,
@@ -124,7 +125,7 @@ func (s *Store) begin(database string, opts *pb.TransactionOptions, readOnly boo
 		used:       s.last,
 		readOnly:   readOnly,
 		snapshot:   s.last,
-		optimistic: opts.GetReadWrite().GetConcurrencyMode() == pb.TransactionOptions_OPTIMISTIC,
+		optimistic: mode == pb.TransactionOptions_OPTIMISTIC || s.enterprise && mode != pb.TransactionOptions_PESSIMISTIC,
 	}
 	if t := opts.GetReadOnly().GetReadTime(); t != nil {
 		if tx.snapshot, err = s.checkReadTime(t); err != nil {

@@ -3,6 +3,7 @@ package memstore
 import (
 	"math"
 	"slices"
+	"strings"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 )
@@ -42,15 +43,28 @@ func parseTransforms(list []*pb.DocumentTransform_FieldTransform) ([]transform, 
 
 func checkOperand(t *pb.DocumentTransform_FieldTransform) error {
 	switch {
-	case t.GetSetToServerValue() == pb.DocumentTransform_FieldTransform_REQUEST_TIME,
-		isNumber(t.GetIncrement()), isNumber(t.GetMaximum()), isNumber(t.GetMinimum()):
+	case setsServerTimestamp(t), isNumber(t.GetIncrement()), isNumber(t.GetMaximum()), isNumber(t.GetMinimum()):
 		return nil
 	case t.GetAppendMissingElements() != nil:
-		return nesting{purpose: toCompare}.check(arrayValue(t.GetAppendMissingElements().Values))
+		return checkElements(t.GetAppendMissingElements().Values)
 	case t.GetRemoveAllFromArray() != nil:
-		return nesting{purpose: toCompare}.check(arrayValue(t.GetRemoveAllFromArray().Values))
+		return checkElements(t.GetRemoveAllFromArray().Values)
 	}
 	return invalid("The transform of %s has no type, or an operand of the wrong type.", t.GetFieldPath())
+}
+
+// checkElements checks the operand of an array transform.
+func checkElements(elements []*pb.Value) error {
+	for _, e := range elements {
+		if bson, _ := asBSON(e); bson.typeName == bsonInt32 || bson.typeName == bsonDecimal {
+			return invalid("Value type %s is not allowed", strings.ToUpper(strings.Trim(bson.typeName, "_")))
+		}
+	}
+	return nesting{purpose: toCompare}.check(arrayValue(elements))
+}
+
+func setsServerTimestamp(t *pb.DocumentTransform_FieldTransform) bool {
+	return t.GetSetToServerValue() == pb.DocumentTransform_FieldTransform_REQUEST_TIME
 }
 
 // apply transforms the field in f and returns the result to report.
@@ -71,7 +85,7 @@ func (t transform) apply(f fields, requestTime instant) *pb.Value {
 		t.path.set(f, arrayValue(slices.DeleteFunc(v.GetArrayValue().GetValues(), func(e *pb.Value) bool { return unwanted[keyOf(e)] })))
 		return nullValue()
 	default:
-		v = &pb.Value{ValueType: &pb.Value_TimestampValue{TimestampValue: requestTime.proto()}}
+		v = timestampValue(requestTime)
 	}
 	t.path.set(f, v)
 	return v

@@ -102,6 +102,9 @@ func (n nesting) check(v *pb.Value) error {
 }
 
 func (n nesting) checkContainer(v *pb.Value) error {
+	if bson, ok := asBSON(v); ok {
+		return bson.check()
+	}
 	if n.depth++; n.depth > maxNesting {
 		return invalid("A property is nested more than %d levels deep.", maxNesting)
 	}
@@ -176,6 +179,9 @@ func valueSize(v *pb.Value) int {
 		}
 		return max(size, 1)
 	case *pb.Value_MapValue:
+		if bson, ok := asBSON(v); ok {
+			return bson.size()
+		}
 		if isVector(v) {
 			return 8 * len(vectorElements(v))
 		}
@@ -213,6 +219,10 @@ func integerValue(n int64) *pb.Value {
 
 func doubleValue(f float64) *pb.Value {
 	return &pb.Value{ValueType: &pb.Value_DoubleValue{DoubleValue: f}}
+}
+
+func timestampValue(t instant) *pb.Value {
+	return &pb.Value{ValueType: &pb.Value_TimestampValue{TimestampValue: t.proto()}}
 }
 
 func referenceValue(name string) *pb.Value {

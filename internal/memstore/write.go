@@ -2,6 +2,7 @@ package memstore
 
 import (
 	"bytes"
+	"slices"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
@@ -42,12 +43,29 @@ func parseWrites(req proto.Message, database string, list []*pb.Write) ([]*write
 		if err != nil {
 			return nil, err
 		}
+		if w.creates() && previous[w.name].creates() {
+			return nil, invalid("Cannot insert then insert an entity in the same request.")
+		}
 		if w.contradicts(previous[w.name]) {
 			return nil, invalid("A precondition on %s contradicts an earlier write of the same request.", w.name)
 		}
 		writes[i], previous[w.name] = w, w
 	}
 	return writes, nil
+}
+
+// creates reports whether w is a write that requires its document not to exist,
+// and makes it exist.
+func (w *write) creates() bool {
+	if w == nil || w.delete {
+		return false
+	}
+	c, ok := w.precondition.GetConditionType().(*pb.Precondition_Exists)
+	return ok && !c.Exists
+}
+
+func (w *write) setsServerTimestamp() bool {
+	return slices.ContainsFunc(w.transforms, func(t transform) bool { return setsServerTimestamp(t.DocumentTransform_FieldTransform) })
 }
 
 // contradicts reports whether w's precondition cannot hold after the previous
