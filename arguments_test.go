@@ -77,7 +77,7 @@ func TestPackagesRefuseBadArgumentsAlike(t *testing.T) {
 		"telemetry": {errOf(telemetry.OpenTelemetry(&telemetry.Options{MaxCollections: -1}))},
 	} {
 		for i, err := range errs {
-			if status.Code(err) != codes.InvalidArgument || !strings.HasPrefix(err.Error(), name+": ") || strings.Contains(err.Error(), secret) {
+			if status.Code(err) != codes.InvalidArgument || !strings.HasPrefix(status.Convert(err).Message(), name+": ") || strings.Contains(err.Error(), secret) {
 				t.Errorf("%s, case %d: got %v, with the code %v", name, i, err, status.Code(err))
 			}
 		}

@@ -24,6 +24,7 @@ import (
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/indexplan"
+	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -49,19 +50,20 @@ type Advisor struct {
 	hasFile   bool
 	startRate float64
 	findings  findings
+	redacted  redact.Collections
 
-	mu           sync.Mutex // guards the rest
-	collections  recent[collection]
-	documents    recent[document]
-	ranges       recent[keyRange]
-	series       recent[trend] // new IDs that begin alike
-	scans        recent[scan]
-	transactions recent[transaction]
-	shapes       recent[bool] // queries already planned
-	queries      queryLog
-	heat         heatSample
-	forgotten    firestorex.Cost // of collections that were evicted
-	buffer       []byte          // scratch space
+	mu            sync.Mutex // guards the rest
+	collections   lruMap[collection]
+	documents     lruMap[document]
+	ranges        lruMap[keyRange]
+	series        lruMap[sequenceDetector] // one for each parent and prefix of new IDs
+	scans         lruMap[repeatedScan]
+	transactions  lruMap[transaction]
+	plannedShapes lruMap[bool] // shapes of query whose indexes have been worked out
+	queries       queryLog
+	heat          heatSample
+	evictedCost   firestorex.Cost // of collections that were evicted
+	buffer        []byte          // scratch space
 }
 
 // New returns an Advisor that has seen nothing. opts may be nil.
@@ -70,21 +72,21 @@ func New(opts *Options) *Advisor {
 		opts = &Options{}
 	}
 	a := &Advisor{
-		catalog:      indexplan.NewCatalog(),
-		hasFile:      opts.Indexes != nil,
-		startRate:    coldRate,
-		findings:     findings{ignore: opts.Ignore, byRule: map[string]map[string]Finding{}},
-		documents:    newRecent[document](20_000, nil),
-		ranges:       newRecent[keyRange](2000, nil),
-		series:       newRecent[trend](4000, nil),
-		scans:        newRecent[scan](2000, nil),
-		transactions: newRecent[transaction](4000, nil),
-		shapes:       newRecent[bool](4000, nil),
-		queries:      queryLog{byCollection: map[string]*queryUse{}},
+		catalog:       indexplan.NewCatalog(),
+		hasFile:       opts.Indexes != nil,
+		startRate:     coldRate,
+		findings:      findings{ignore: opts.Ignore, byRule: map[string]map[string]Finding{}},
+		documents:     newLRUMap[document](20_000, nil),
+		ranges:        newLRUMap[keyRange](2000, nil),
+		series:        newLRUMap[sequenceDetector](4000, nil),
+		scans:         newLRUMap[repeatedScan](2000, nil),
+		transactions:  newLRUMap[transaction](4000, nil),
+		plannedShapes: newLRUMap[bool](4000, nil),
+		queries:       queryLog{byCollection: map[string]*queryUse{}},
 	}
-	a.collections = newRecent(200, func(_ uint64, c *collection) { a.forgotten = sum(a.forgotten, c.cost) })
+	a.collections = newLRUMap(200, func(_ uint64, c *collection) { a.evictedCost = sum(a.evictedCost, c.cost) })
 	if a.hasFile {
-		a.file = indexes.Union(*opts.Indexes)
+		a.file = indexes.Union(*opts.Indexes).Resolve()
 		a.catalog.Add(a.file)
 	}
 	if opts.WarmRate > coldRate {
@@ -93,23 +95,30 @@ func New(opts *Options) *Advisor {
 	return a
 }
 
-// A call is an event while it is being looked at.
+// A call is an event, with what the Advisor works out while it checks the rules.
 type call struct {
 	*firestorex.Event
-	end time.Time
-	// unbilled is the cost that no collection has been charged yet.
-	unbilled firestorex.Cost
+	// collection stands in for Event.Collection, which may have to be hidden.
+	collection string
+	end        time.Time
+	// personalFields are the top-level fields, in any of the call's writes, under
+	// which personal data seems to be spread over several names.
+	personalFields map[string]bool
+	// uncharged is the cost that no collection has been charged yet.
+	uncharged firestorex.Cost
 }
+
+var _ indexes.Observer = (*Advisor)(nil)
 
 // Observe implements [firestorex.Observer].
 func (a *Advisor) Observe(_ context.Context, e *firestorex.Event) {
 	if e == nil || e.Method == "RunTransaction" { // its RPCs have been seen
 		return
 	}
-	c := &call{Event: e, end: e.Start.Add(e.Duration), unbilled: e.Cost}
+	c := &call{Event: e, collection: a.redacted.Of(e), end: e.Start.Add(e.Duration), uncharged: e.Cost}
 	reads, writes := documentsOf(e)
 	if !e.Own {
-		a.checkContent(reads, writes) // the longest part needs no lock
+		a.checkContent(c, reads, writes) // takes the longest, and needs no lock
 	}
 
 	a.mu.Lock()
@@ -123,8 +132,8 @@ func (a *Advisor) Observe(_ context.Context, e *firestorex.Event) {
 	a.observeQuery(c)
 	a.checkTransaction(c, max(len(reads), e.Documents), len(writes)) // missing documents are locked too
 
-	first := a.collection(e.Collection)
-	first.cost = sum(first.cost, c.unbilled)
+	first := a.collection(c.collection)
+	first.cost = sum(first.cost, c.uncharged)
 	if len(writes) == 0 && e.Collection != "" && e.RPCs > 0 && !e.Own {
 		a.checkRamp(first, c.end)
 	}
@@ -160,17 +169,17 @@ var seed = maphash.MakeSeed()
 
 func hash(s string) uint64 { return maphash.String(seed, s) }
 
-// recent holds a value for each of the keys last used. Keys are hashes, so that
+// An lruMap holds a value for each of the keys last used. Keys are hashes, so that
 // an entry's size does not depend on the traffic.
-type recent[V any] struct{ *simplelru.LRU[uint64, *V] }
+type lruMap[V any] struct{ *simplelru.LRU[uint64, *V] }
 
-func newRecent[V any](size int, evicted func(uint64, *V)) recent[V] {
+func newLRUMap[V any](size int, evicted func(uint64, *V)) lruMap[V] {
 	cache, _ := simplelru.NewLRU(size, evicted) // fails only for a size below 1
-	return recent[V]{cache}
+	return lruMap[V]{cache}
 }
 
 // at returns the value for key, which starts as the zero value.
-func (r recent[V]) at(key uint64) *V {
+func (r lruMap[V]) at(key uint64) *V {
 	v, ok := r.Get(key)
 	if !ok {
 		v = new(V)

@@ -1,6 +1,7 @@
 package advisor
 
 import (
+	"cmp"
 	"strings"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -8,7 +9,7 @@ import (
 
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/redact"
-	"github.com/firestorex/firestorex/internal/refs"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // The service's limits. A document is near one at three quarters of it.
@@ -22,40 +23,43 @@ const (
 const fixPersonal = "Names show up in logs, URLs and index files. Derive IDs with ids.Keyed, and keep the data itself in field values."
 
 // checkContent applies the rules that need no memory of other calls.
-func (a *Advisor) checkContent(reads []string, writes []*pb.Write) {
+func (a *Advisor) checkContent(c *call, reads []string, writes []*pb.Write) {
 	for _, name := range reads {
-		a.checkPath(refs.Relative(name))
+		a.checkPath(wire.Relative(name))
 	}
 	for _, w := range writes {
-		if w.GetDelete() == "" { // deleting is the remedy
+		if w.GetDelete() == "" { // deleting such a document is the fix, so it is no finding
 			name := nameOf(w)
 			a.checkPath(name.path)
-			a.checkDocument(name, w)
+			a.checkDocument(c, name, w)
 		}
 	}
 }
 
+// checkPath looks for personal data in the IDs of a relative path.
 func (a *Advisor) checkPath(path string) {
-	end, what, next := -1, "collection", "document"
+	segments, what, next := 0, "collection", "document"
 	for segment := range strings.SplitSeq(path, "/") {
-		end += 1 + len(segment)
+		segments++
 		if kind := redact.Personal(segment); kind != "" {
-			a.report(RulePersonalData, showPath(path[:end]), fixPersonal, "A %s ID looks like someone's %s.", what, kind)
+			a.report(RulePersonalData, showPath(path, segments), fixPersonal, "A %s ID looks like someone's %s.", what, kind)
 		}
 		what, next = next, what
 	}
 }
 
-// An inspection walks over the fields of one write.
-type inspection struct {
+// A contentCheck walks over the fields of one write.
+type contentCheck struct {
 	*Advisor
+	call       *call
 	collection string
-	// exact makes it count only the index entries that would exist, which is slower.
-	exact bool
+	// precise makes it leave exempt fields and repeated array elements out of the
+	// count of index entries. That is slower, so it is done only near the limit.
+	precise bool
 }
 
-func (a *Advisor) checkDocument(name docName, w *pb.Write) {
-	in := inspection{Advisor: a, collection: name.collection}
+func (a *Advisor) checkDocument(c *call, name docName, w *pb.Write) {
+	in := contentCheck{Advisor: a, call: c, collection: name.collection}
 	var path [4]string
 	size, entries := in.fields(path[:0], w.GetUpdate().GetFields(), true)
 	for _, t := range w.GetUpdateTransforms() {
@@ -70,7 +74,7 @@ func (a *Advisor) checkDocument(name docName, w *pb.Write) {
 			"A document had %d bytes, and the limit is %d.", size, maxDocumentSize)
 	}
 	if entries >= maxIndexEntries*3/4 {
-		in.exact = true
+		in.precise = true
 		_, entries = in.fields(path[:0], w.GetUpdate().GetFields(), true)
 	}
 	if entries >= maxIndexEntries*3/4 {
@@ -80,9 +84,10 @@ func (a *Advisor) checkDocument(name docName, w *pb.Write) {
 	}
 }
 
-// fields returns the stored size of a map, and at least the number of its index
-// entries. Fields inside an array are not indexable.
-func (in inspection) fields(path []string, fields map[string]*pb.Value, indexable bool) (size, entries int) {
+// fields returns the stored size of a map and the number of its index entries,
+// which may be too high unless in.precise is set. Fields inside an array are
+// not indexable.
+func (in contentCheck) fields(path []string, fields map[string]*pb.Value, indexable bool) (size, entries int) {
 	if len(path) > maxNesting {
 		return 0, 0
 	}
@@ -96,8 +101,8 @@ func (in inspection) fields(path []string, fields map[string]*pb.Value, indexabl
 	return size, entries
 }
 
-func (in inspection) value(path []string, value *pb.Value, indexable bool) (size, entries int) {
-	if indexable && (!in.exact || in.indexed(path)) {
+func (in contentCheck) value(path []string, value *pb.Value, indexable bool) (size, entries int) {
+	if indexable && (!in.precise || in.indexed(path)) {
 		entries = 2 // ascending and descending
 	}
 	switch v := value.GetValueType().(type) {
@@ -113,7 +118,7 @@ func (in inspection) value(path []string, value *pb.Value, indexable bool) (size
 			s, _ := in.value(path, element, false)
 			size += s
 		}
-		if in.exact && entries > 0 {
+		if in.precise && entries > 0 {
 			return size, entries * (1 + distinct(elements))
 		}
 		return size, entries * (1 + len(elements))
@@ -121,7 +126,7 @@ func (in inspection) value(path []string, value *pb.Value, indexable bool) (size
 		s, e := in.fields(path, v.MapValue.GetFields(), indexable && !isVector(v.MapValue))
 		return s, entries + e
 	case *pb.Value_ReferenceValue:
-		return len(refs.Relative(v.ReferenceValue)) + 1 + 16, entries
+		return len(wire.Relative(v.ReferenceValue)) + 1 + 16, entries
 	case *pb.Value_GeoPointValue:
 		return 16, entries
 	case *pb.Value_NullValue, *pb.Value_BooleanValue:
@@ -131,11 +136,11 @@ func (in inspection) value(path []string, value *pb.Value, indexable bool) (size
 	}
 }
 
-func (in inspection) indexed(path []string) bool {
+func (in contentCheck) indexed(path []string) bool {
 	return !in.hasFile || len(in.catalog.FieldIndexes(in.collection, query.JoinPath(path...))) > 0
 }
 
-func (in inspection) checkLength(path []string, length int, indexable bool) {
+func (in contentCheck) checkLength(path []string, length int, indexable bool) {
 	if length > maxIndexedValue && indexable && in.indexed(path) {
 		in.report(RuleIndexEntries, fieldPlace(in.collection, path),
 			"Exempt the field from indexing, as Advisor.Propose suggests.",
@@ -143,10 +148,19 @@ func (in inspection) checkLength(path []string, length int, indexable bool) {
 	}
 }
 
-// checkName looks at the last name of a field path.
-func (in inspection) checkName(path []string) {
+// checkName looks at the last name of a field path. It has been called for each
+// of the names before it.
+func (in contentCheck) checkName(path []string) {
 	name := path[len(path)-1]
-	if kind := redact.Personal(name); kind != "" {
+	kind := redact.Personal(name)
+	if redact.SplitField(path) != "" {
+		if in.call.personalFields == nil {
+			in.call.personalFields = map[string]bool{}
+		}
+		in.call.personalFields[path[0]] = true
+		kind = cmp.Or(kind, redact.Personal(strings.Join(path, ".")))
+	}
+	if kind != "" {
 		in.report(RulePersonalData, fieldPlace(in.collection, path), fixPersonal, "A field name looks like someone's %s.", kind)
 	}
 	if i := strings.IndexAny(name, ".[]*`"); i >= 0 {

@@ -12,7 +12,7 @@ import (
 	"github.com/firestorex/firestorex/internal/redact"
 )
 
-// How much of a collection's schema is followed.
+// Limits on the fields that are tracked for one collection.
 const (
 	maxFields    = 100
 	maxMapKeys   = 20 // a larger map is taken for data, not for structure
@@ -21,45 +21,46 @@ const (
 	maxValueKey  = 32
 )
 
-// largeCollection is the size from which an array or a map is costly to index.
-const largeCollection = 100
+// largeArrayOrMap is the size from which an array or a map is costly to index.
+const largeArrayOrMap = 100
 
-// A field is what is known of the values written to one.
+// A field records what has been written to one field of a collection.
 type field struct {
 	children map[string]*field
-	// costly is why indexing the field is worse than merely unused, or "".
-	costly string
+	// costReason says why an index on the field costs more than most, or is "".
+	costReason string
 
-	trend  trend
-	rising bool // since the last run of writes
-	writes streak
+	sequenceDetector sequenceDetector
+	inSequence       bool // the values were found to rise or fall during the present rateSample
+	writes           rateCounter
 }
 
-// A tracker follows the fields of one write.
-type tracker struct {
+// A fieldTracker records the values of one write in its collection's fields.
+type fieldTracker struct {
 	*Advisor
+	call *call
 	coll *collection
 	name docName
 	now  time.Time
-	// busy says that the collection, under this one parent, is near the cap.
-	// Each parent has its own range of every index.
+	// busy says that the writes under this document's parent are near
+	// sequentialIndexRate. That limit applies to each parent separately.
 	busy bool
 }
 
 // A keyRange is the writes to one collection under one parent.
 type keyRange struct {
-	writes streak
-	busy   time.Time // when they were last near the cap
+	writes   rateCounter
+	lastBusy time.Time // when they were last near sequentialIndexRate
 }
 
 func (a *Advisor) trackFields(c *call, coll *collection, name docName, w *pb.Write) {
 	r := a.ranges.at(hash(name.parent))
-	// A bulk write whose pace is within the cap cannot pass it.
-	paced := c.RampRate > 0 && c.RampRate <= indexCap
-	if run, _ := r.writes.add(c.end, nearIndexCap); run.over && !paced {
-		r.busy = c.end
+	// Bulk writes that are paced at or below the limit cannot exceed it.
+	paced := c.RampRate > 0 && c.RampRate <= sequentialIndexRate
+	if sample, _ := r.writes.add(c.end, nearSequentialIndexRate); sample.exceeded && !paced {
+		r.lastBusy = c.end
 	}
-	t := tracker{a, coll, name, c.end, c.end.Sub(r.busy) <= sustained}
+	t := fieldTracker{a, c, coll, name, c.end, c.end.Sub(r.lastBusy) <= sustainedFor}
 	var path [maxDepth]string
 	t.walk(&coll.fields, path[:0], w.GetUpdate().GetFields())
 	for _, transform := range w.GetUpdateTransforms() {
@@ -69,8 +70,11 @@ func (a *Advisor) trackFields(c *call, coll *collection, name docName, w *pb.Wri
 	}
 }
 
-// child returns the field with a name among siblings, or nil if it is not followed.
-func (t *tracker) child(siblings *map[string]*field, name string, depth int) *field {
+// child returns the field with a name among siblings, or nil if it is not tracked.
+func (t *fieldTracker) child(siblings *map[string]*field, name string, depth int) *field {
+	if depth == 0 && t.call.personalFields[name] {
+		return nil // the name, or one below it, may be a piece of an address
+	}
 	if f := (*siblings)[name]; f != nil {
 		return f
 	}
@@ -89,7 +93,7 @@ func (t *tracker) child(siblings *map[string]*field, name string, depth int) *fi
 	return (*siblings)[shown]
 }
 
-func (t *tracker) walk(siblings *map[string]*field, path []string, values map[string]*pb.Value) {
+func (t *fieldTracker) walk(siblings *map[string]*field, path []string, values map[string]*pb.Value) {
 	for name, value := range values {
 		if f := t.child(siblings, name, len(path)); f != nil {
 			t.value(f, append(path, name), value)
@@ -97,7 +101,7 @@ func (t *tracker) walk(siblings *map[string]*field, path []string, values map[st
 	}
 }
 
-func (t *tracker) value(f *field, path []string, value *pb.Value) {
+func (t *fieldTracker) value(f *field, path []string, value *pb.Value) {
 	switch v := value.GetValueType().(type) {
 	case *pb.Value_IntegerValue:
 		t.number(f, path, v.IntegerValue)
@@ -106,34 +110,35 @@ func (t *tracker) value(f *field, path []string, value *pb.Value) {
 	case *pb.Value_TimestampValue:
 		at := v.TimestampValue.AsTime()
 		if at.Sub(t.now) > time.Minute {
-			f.costly = "holds times in the future, as a TTL field does"
+			f.costReason = "holds times in the future, as a TTL field does"
 		}
 		t.number(f, path, at.UnixMicro())
 	case *pb.Value_StringValue:
 		if len(v.StringValue) > maxIndexedValue {
-			f.costly = "holds long strings"
+			f.costReason = "holds long strings"
 		}
 		t.buffer = append(t.buffer[:0], v.StringValue[:min(len(v.StringValue), maxValueKey)]...)
-		t.follow(f, path, t.buffer, compareIDs)
+		t.checkOrder(f, path, t.buffer, compareIDs)
 	case *pb.Value_BytesValue:
 		if len(v.BytesValue) > maxIndexedValue {
-			f.costly = "holds long byte strings"
+			f.costReason = "holds long byte strings"
 		}
 	case *pb.Value_ArrayValue:
-		if len(v.ArrayValue.GetValues()) >= largeCollection {
-			f.costly = "holds large arrays"
+		if len(v.ArrayValue.GetValues()) >= largeArrayOrMap {
+			f.costReason = "holds large arrays"
 		}
 	case *pb.Value_MapValue:
-		if size := len(v.MapValue.GetFields()); size >= largeCollection {
-			f.costly = "holds large maps"
+		if size := len(v.MapValue.GetFields()); size >= largeArrayOrMap {
+			f.costReason = "holds large maps"
 		} else if size <= maxMapKeys && !isVector(v.MapValue) {
 			t.walk(&f.children, path, v.MapValue.GetFields())
 		}
 	}
 }
 
-// serverTime follows a server timestamp, which rises by its nature.
-func (t *tracker) serverTime(path []string) {
+// serverTime records a server timestamp. The request does not hold its value,
+// which always rises, so a count stands in for it.
+func (t *fieldTracker) serverTime(path []string) {
 	var f *field
 	siblings := &t.coll.fields
 	for depth, name := range path {
@@ -142,29 +147,30 @@ func (t *tracker) serverTime(path []string) {
 		}
 		siblings = &f.children
 	}
-	t.number(f, path, int64(f.trend.keys))
+	t.number(f, path, int64(f.sequenceDetector.keys))
 }
 
-func (t *tracker) number(f *field, path []string, n int64) {
+func (t *fieldTracker) number(f *field, path []string, n int64) {
 	t.buffer = binary.BigEndian.AppendUint64(t.buffer[:0], uint64(n)^1<<63)
-	t.follow(f, path, t.buffer, compareNumbers)
+	t.checkOrder(f, path, t.buffer, compareNumbers)
 }
 
 func compareNumbers(a, b []byte) (order int, related bool) { return bytes.Compare(a, b), true }
 
-// follow takes the next value of a field, as a key that sorts like it.
-func (t *tracker) follow(f *field, path []string, key []byte, compare func(a, b []byte) (int, bool)) {
-	if f.trend.add(key, compare) != "" {
-		f.rising, f.costly = true, "rises or falls with every write"
+// checkOrder takes the next value of a field, as a key that sorts like it, and
+// reports an indexed field whose values are in sequence at a high rate.
+func (t *fieldTracker) checkOrder(f *field, path []string, key []byte, compare func(a, b []byte) (int, bool)) {
+	if f.sequenceDetector.add(key, compare) != "" {
+		f.inSequence, f.costReason = true, "rises or falls with every write"
 	}
-	run, done := f.writes.add(t.now, nearIndexCap)
+	sample, done := f.writes.add(t.now, nearSequentialIndexRate)
 	if !done {
 		return
 	}
-	if run.over && f.rising && t.busy && t.catalog.Leads(t.name.collection, query.JoinPath(path...)) {
+	if sample.exceeded && f.inSequence && t.busy && t.catalog.LeadsAnIndex(t.name.collection, query.JoinPath(path...)) {
 		t.report(RuleSequentialIndex, fieldPlace(t.name.collection, path),
 			"Exempt the field from indexing. If queries need its order, shard it with package sharded and deploy the indexes that it asks for.",
-			"Values in sequence were written %v. An index on such a field caps the collection at 500 writes a second.", run)
+			"Values in sequence were written %v. An index on such a field caps the collection at 500 writes a second.", sample)
 	}
-	f.rising = false
+	f.inSequence = false
 }

@@ -1,6 +1,7 @@
 package advisor
 
 import (
+	"slices"
 	"strings"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -8,7 +9,6 @@ import (
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/redact"
-	"github.com/firestorex/firestorex/internal/refs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -17,15 +17,14 @@ type docName struct {
 	full       string // projects/P/databases/D/documents/users/u/orders/o
 	path       string // users/u/orders/o
 	parent     string // users/u/orders
-	collection string // orders
+	collection string // orders, or a placeholder from redact.CollectionOf
 	id         string // o
 }
 
 func parseName(full string) docName {
-	n := docName{full: full, path: refs.Relative(full)}
+	n := docName{full: full, path: wire.Relative(full)}
 	if i := strings.LastIndexByte(n.path, '/'); i >= 0 {
-		n.parent, n.id = n.path[:i], n.path[i+1:]
-		n.collection = n.parent[strings.LastIndexByte(n.parent, '/')+1:]
+		n.parent, n.id, n.collection = n.path[:i], n.path[i+1:], redact.CollectionOf(n.path)
 	}
 	return n
 }
@@ -34,23 +33,38 @@ func nameOf(w *pb.Write) docName {
 	return parseName(wire.Target(w))
 }
 
-// showPath returns a path with a star for each document ID, as in users/*/orders.
-func showPath(path string) string {
-	return showSegments(path, func(string) string { return "*" })
+// showPath returns the first n segments of a path, with a star for each document
+// ID, as in users/*/orders.
+func showPath(path string, n int) string {
+	segments := redact.Path(path)[:n]
+	for i := 1; i < n; i += 2 {
+		segments[i] = "*"
+	}
+	return strings.Join(segments, "/")
 }
 
-// showDocument returns a path with those of its IDs that seem harmless.
+// showParent is showPath for the collection that holds a document.
+func showParent(name docName) string { return showPath(name.path, strings.Count(name.path, "/")) }
+
+// showDocument returns a document's path with its IDs, if all of them seem
+// harmless. Otherwise it hides every ID, since the others may be pieces of the
+// one that looks personal.
 func showDocument(path string) string {
-	return showSegments(path, func(id string) string {
-		if key, err := ids.Unscatter(id); err == nil && !harmless(key) || !harmless(id) {
-			return "*"
-		}
-		return id
-	})
+	segments := strings.Split(path, "/")
+	harmless := len(segments)%2 == 0 && slices.Equal(segments, redact.Path(path))
+	for i := 1; i < len(segments) && harmless; i += 2 {
+		key, err := ids.Unscatter(segments[i])
+		harmless = isHarmlessID(segments[i]) && (err != nil || isHarmlessID(key))
+	}
+	if !harmless {
+		return showPath(path, len(segments))
+	}
+	return strings.Clone(path)
 }
 
-// harmless is stricter than redact, since IDs are more often data than names are.
-func harmless(id string) bool {
+// isHarmlessID is stricter than redact.Name, because a document ID is users'
+// data more often than the name of a collection or a field is.
+func isHarmlessID(id string) bool {
 	digits := 0
 	for _, c := range id {
 		if '0' <= c && c <= '9' {
@@ -60,22 +74,13 @@ func harmless(id string) bool {
 	return digits < 7 && redact.Name(id) == id
 }
 
-func showSegments(path string, showID func(string) string) string {
-	segments := strings.Split(path, "/")
-	for i, s := range segments {
-		if i%2 == 0 {
-			segments[i] = redact.Name(s)
-		} else {
-			segments[i] = showID(s)
-		}
-	}
-	return strings.Join(segments, "/")
-}
-
-// showField returns the field path with these names. Of a path that holds
-// personal data it keeps the first name only, because the dots of an e-mail
-// address may have spread it over several.
+// showField returns the field path with these names as it may be shown. Personal
+// data that was cut at its dots hides the whole path. A name that is personal as
+// a whole hides all but the first name.
 func showField(names []string) string {
+	if kind := redact.SplitField(names); kind != "" {
+		return "<" + kind + ">"
+	}
 	shown := make([]string, len(names))
 	for i, name := range names {
 		shown[i] = redact.Name(name)
@@ -89,7 +94,7 @@ func showField(names []string) string {
 	return strings.Join(shown, ".")
 }
 
-// splitField takes a malformed field path for a single name.
+// splitField returns the names in a field path. It takes a malformed path for a single name.
 func splitField(path string) []string {
 	names, err := query.SplitPath(path)
 	if err != nil {

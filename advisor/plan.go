@@ -1,6 +1,7 @@
 package advisor
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -21,21 +22,25 @@ const (
 type queryLog struct {
 	byCollection map[string]*queryUse
 	bytes        int
-	// full says that some collection's queries found no room at all.
+	// full says that there was no room for some collection, so its use is unknown.
 	full bool
 }
 
+// A queryUse is the part of a queryLog for one collection ID.
 type queryUse struct {
 	needs map[string]indexplan.Need
-	// private are the top-level fields of the queries that hold a personal name.
-	private map[string]bool
-	// full says that some queries found no room.
+	// personal has the top-level fields of queries with a name that looks personal.
+	// Such a query gets no proposed index, but its fields get no exemption either.
+	personal map[string]bool
+	// full says that there was no room for some of the queries.
 	full bool
 }
 
-// plan records the needs of a query that has not been seen, or was refused.
-func (a *Advisor) plan(q queryCall, refused bool) {
+// checkIndexes records which indexes a query needs, and reports those that are
+// missing. refused says that the server refused the query for lack of one.
+func (a *Advisor) checkIndexes(q queryCall, refused bool) {
 	for _, need := range indexplan.Needs(q.query, q.aggregations) {
+		need.Collection = q.collectionID()
 		a.queries.add(need)
 		shown := need.Index()
 		shown.CollectionGroup = redact.Name(need.Collection)
@@ -44,7 +49,7 @@ func (a *Advisor) plan(q queryCall, refused bool) {
 			shown.Fields[i].FieldPath = showField(names)
 			for j := range names {
 				if !q.Own {
-					inspection{Advisor: a, collection: need.Collection}.checkName(names[:j+1])
+					contentCheck{Advisor: a, call: q.call, collection: need.Collection}.checkName(names[:j+1])
 				}
 			}
 		}
@@ -56,7 +61,7 @@ func (a *Advisor) plan(q queryCall, refused bool) {
 		case lacking && a.hasFile:
 			a.report(RuleMissingIndex, shown.String(), fix, "The index file lacks this index, so production would refuse the query.")
 		case refused:
-			a.report(RuleMissingIndex, shown.String(), fix, "The server refused a query for want of this index.")
+			a.report(RuleMissingIndex, shown.String(), fix, "The server refused a query because it lacks this index.")
 		}
 	}
 }
@@ -74,11 +79,12 @@ func (a *Advisor) ObserveIndexes(feature indexes.Spec) {
 
 func (l *queryLog) add(need indexplan.Need) {
 	id := redact.Name(need.Collection)
-	if id != need.Collection {
+	if id != need.Collection || redact.IsPlaceholder(id) {
 		return // nothing is proposed for it
 	}
 	need.Collection = id
-	key := need.Index().String()
+	// The index alone is no key: "a == 1 ORDER BY b" needs (a, b), and "a == 1 && b == 1" does not.
+	key := fmt.Sprint(need.Index(), len(need.Equal))
 	size := 500 + 2*len(key) + 100*len(need.Fields())
 	use := l.byCollection[id]
 	if use == nil {
@@ -86,15 +92,15 @@ func (l *queryLog) add(need indexplan.Need) {
 			l.full = true
 			return
 		}
-		use = &queryUse{needs: map[string]indexplan.Need{}, private: map[string]bool{}}
+		use = &queryUse{needs: map[string]indexplan.Need{}, personal: map[string]bool{}}
 		l.byCollection[id] = use
 		l.bytes += 1000
 	}
 	if _, known := use.needs[key]; known {
 		return
 	}
-	roots, private := rootsOf(need)
-	if private && !slices.ContainsFunc(roots, func(root string) bool { return !use.private[root] }) {
+	roots, personal := topLevelFields(need)
+	if personal && !slices.ContainsFunc(roots, func(root string) bool { return !use.personal[root] }) {
 		return
 	}
 	if l.bytes+size > maxLogBytes || len(use.needs) >= maxCollectionShapes {
@@ -102,24 +108,26 @@ func (l *queryLog) add(need indexplan.Need) {
 		return
 	}
 	l.bytes += size
-	if !private {
+	if !personal {
 		use.needs[key] = need
 		return
 	}
 	for _, root := range roots {
-		use.private[root] = true
+		use.personal[root] = true
 	}
 }
 
-// rootsOf returns the top-level fields that need uses, as they may be shown, and
-// whether any name in its fields may not be.
-func rootsOf(need indexplan.Need) (roots []string, private bool) {
+// topLevelFields returns the top-level fields that need uses, and whether any of
+// its field paths looks personal. The fields are for keeping exemptions away from
+// them, and are never shown.
+func topLevelFields(need indexplan.Need) (roots []string, personal bool) {
 	for _, f := range need.Fields() {
 		names := splitField(f.FieldPath)
 		roots = append(roots, query.JoinPath(redact.Name(names[0])))
-		private = private || slices.ContainsFunc(names, func(name string) bool { return redact.Name(name) != name })
+		personal = personal || redact.SplitField(names) != "" ||
+			slices.ContainsFunc(names, func(name string) bool { return redact.Name(name) != name })
 	}
-	return roots, private
+	return roots, personal
 }
 
 // needs returns what has been recorded, in a fixed order, and whether that is all.
@@ -141,7 +149,7 @@ func (l *queryLog) fields(collection string) (paths []string, complete bool) {
 	if use == nil {
 		return nil, !l.full
 	}
-	for root := range use.private {
+	for root := range use.personal {
 		paths = append(paths, root)
 	}
 	for _, need := range use.needs {

@@ -13,13 +13,13 @@ import (
 // maxOverrides is how many fields a database without billing can configure.
 const maxOverrides = 200
 
-const unused = "is not queried, so it needs no descending or array index"
+const reasonUnused = "is not queried, so it needs no descending or array index"
 
 // A Proposal is what to add to an index file with [indexes.MergeFile].
 type Proposal struct {
 	// Needed is what the queries seen, and the features named, cannot do without.
 	Needed indexes.Spec
-	// Exemptions would make writes cheaper. They rest on the traffic seen, and
+	// Exemptions would make writes cheaper. They are based on the traffic seen, and
 	// would break a query that only other programs, or rarer code, send.
 	Exemptions []Exemption
 	// Incomplete says that there were more shapes of query than an Advisor
@@ -32,7 +32,7 @@ type Proposal struct {
 // query, sum or average was seen to use.
 type Exemption struct {
 	indexes.FieldOverride
-	// Reason continues the words "The field".
+	// Reason says why, as the rest of a sentence that begins with "The field".
 	Reason string
 }
 
@@ -45,9 +45,12 @@ func (p Proposal) WithExemptions() indexes.Spec {
 	return indexes.Union(p.Needed, exempt)
 }
 
-// Propose returns what the traffic so far asks of an index file that now holds
-// have. features are the results of the Indexes methods of the clients, counters
-// and queues in use. Nothing is proposed for a name that looks personal.
+// Propose returns what to add to an index file that now holds have, for the
+// traffic so far. features are the results of the Indexes methods of the clients,
+// counters and queues in use, and go into Needed. No exemption takes away an index
+// that a feature requires, whether it is passed here or was only opened on a
+// client that has this Advisor among its observers. Nothing is proposed for a
+// name that looks personal.
 func (a *Advisor) Propose(have indexes.Spec, features ...indexes.Spec) Proposal {
 	a.mu.Lock()
 	needs, complete := a.queries.needs()
@@ -65,7 +68,7 @@ func (a *Advisor) Propose(have indexes.Spec, features ...indexes.Spec) Proposal 
 	}
 	p.Needed = indexes.Union(needed...)
 
-	room := maxOverrides - len(indexes.Union(have, p.Needed).FieldOverrides)
+	room := maxOverrides - len(indexes.Union(have, p.Needed).Resolve().FieldOverrides)
 	p.Exemptions = a.exemptions(catalog)
 	p.Exemptions = p.Exemptions[:min(len(p.Exemptions), max(room, 0))]
 	return p
@@ -78,14 +81,14 @@ func (a *Advisor) exemptions(catalog *indexplan.Catalog) []Exemption {
 	var list []Exemption
 	for _, coll := range a.collections.Values() {
 		used, complete := a.queries.fields(coll.name)
-		if !coll.exact || !complete {
+		if !coll.nameIsID || !complete {
 			continue
 		}
 		// An index in the file stands for a query that may not have run.
 		for _, x := range catalog.Composites(coll.name) {
 			used = appendPaths(used, x.Fields)
 		}
-		list = exempter{catalog, coll.name, used}.walk(list, nil, coll.fields)
+		list = exemptionFinder{catalog, coll.name, used}.walk(list, nil, coll.fields)
 	}
 	slices.SortFunc(list, func(x, y Exemption) int {
 		return cmp.Or(cmp.Compare(len(x.Indexes), len(y.Indexes)),
@@ -94,27 +97,29 @@ func (a *Advisor) exemptions(catalog *indexplan.Catalog) []Exemption {
 	return list
 }
 
-type exempter struct {
+// An exemptionFinder walks over the tracked fields of one collection. used has the
+// paths of the fields that must keep their indexes.
+type exemptionFinder struct {
 	catalog    *indexplan.Catalog
 	collection string
 	used       []string
 }
 
-func (x exempter) walk(list []Exemption, parent []string, fields map[string]*field) []Exemption {
+func (x exemptionFinder) walk(list []Exemption, parent []string, fields map[string]*field) []Exemption {
 	for name, f := range fields {
 		names := append(slices.Clip(parent), name)
-		e := Exemption{Reason: f.costly, FieldOverride: indexes.FieldOverride{
+		e := Exemption{Reason: f.costReason, FieldOverride: indexes.FieldOverride{
 			CollectionGroup: x.collection, FieldPath: query.JoinPath(names...), Indexes: []indexes.FieldIndex{},
 		}}
 		has := x.catalog.FieldIndexes(x.collection, e.FieldPath)
 		ascending := indexes.FieldIndex{QueryScope: indexes.Collection, Order: indexes.Ascending}
 		switch {
-		case !x.free(e.FieldPath, has):
-		case f.costly != "":
+		case !x.isUnused(e.FieldPath, has):
+		case f.costReason != "":
 			list = append(list, e)
 			continue // the fields of a map inherit it
 		case len(parent) == 0 && len(has) > 1 && slices.Contains(has, ascending):
-			e.Reason, e.Indexes = unused, append(e.Indexes, ascending)
+			e.Reason, e.Indexes = reasonUnused, append(e.Indexes, ascending)
 			list = append(list, e)
 		}
 		list = x.walk(list, names, f.children)
@@ -122,8 +127,9 @@ func (x exempter) walk(list []Exemption, parent []string, fields map[string]*fie
 	return list
 }
 
-// free reports whether a field has indexes that nothing is known to want.
-func (x exempter) free(path string, has []indexes.FieldIndex) bool {
+// isUnused reports whether a field has indexes, and nothing is known to need them:
+// no query, no feature and no entry in the index file.
+func (x exemptionFinder) isUnused(path string, has []indexes.FieldIndex) bool {
 	related := func(used string) bool {
 		return used == path || strings.HasPrefix(used, path+".") || strings.HasPrefix(path, used+".")
 	}

@@ -1,14 +1,18 @@
 package advisor
 
 import (
+	"encoding/binary"
 	"hash/maphash"
+	"regexp"
 	"strings"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
-	"github.com/firestorex/firestorex/internal/refs"
-	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/indexplan"
+	"github.com/firestorex/firestorex/internal/redact"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 type aggregation = pb.StructuredAggregationQuery_Aggregation
@@ -21,14 +25,23 @@ type queryCall struct {
 	aggregations []*aggregation
 }
 
+// path returns the relative path of the collection that is queried.
+func (q queryCall) path() string {
+	return strings.TrimPrefix(wire.Relative(q.parent)+"/"+q.query.GetFrom()[0].GetCollectionId(), "/")
+}
+
+// collectionID returns the ID of the collection that is queried, or a placeholder
+// if the path shows it to be a piece of personal data.
+func (q queryCall) collectionID() string { return redact.CollectionOf(q.path() + "/") }
+
 func (a *Advisor) observeQuery(c *call) {
 	q := queryCall{call: c}
 	switch r := c.Request.(type) {
 	case *pb.RunQueryRequest:
 		q.parent, q.query = r.GetParent(), r.GetStructuredQuery()
 	case *pb.RunAggregationQueryRequest:
-		over := r.GetStructuredAggregationQuery()
-		q.parent, q.query, q.aggregations = r.GetParent(), over.GetStructuredQuery(), over.GetAggregations()
+		exceeded := r.GetStructuredAggregationQuery()
+		q.parent, q.query, q.aggregations = r.GetParent(), exceeded.GetStructuredQuery(), exceeded.GetAggregations()
 	case *pb.ListenRequest:
 		target := r.GetAddTarget().GetQuery()
 		q.parent, q.query = target.GetParent(), target.GetStructuredQuery()
@@ -36,19 +49,19 @@ func (a *Advisor) observeQuery(c *call) {
 	if len(q.query.GetFrom()) == 0 {
 		return
 	}
+	c.collection = q.collectionID()
 	// The library's own queries need their indexes as much as any.
 	a.buffer = q.appendShape(a.buffer[:0])
-	refused := wantsIndex(c.Err)
-	if planned := a.shapes.at(maphash.Bytes(seed, a.buffer)); !*planned || refused {
+	refused := refusedForMissingIndex(c.Err)
+	if planned := a.plannedShapes.at(maphash.Bytes(seed, a.buffer)); !*planned || refused {
 		*planned = true
-		a.plan(q, refused)
+		a.checkIndexes(q, refused)
 	}
 	if c.Own {
 		return
 	}
-	id := q.query.GetFrom()[0].GetCollectionId()
-	a.checkPath(strings.TrimPrefix(refs.Relative(q.parent)+"/"+id, "/"))
-	coll := a.collection(id)
+	a.checkPath(q.path())
+	coll := a.collection(q.collectionID())
 	if q.query.GetOffset() > 0 {
 		coll.offsetQueries++
 		if c.Documents > 0 { // all were skipped, whether or not the server says so
@@ -65,12 +78,16 @@ func (a *Advisor) observeQuery(c *call) {
 	}
 }
 
-// wantsIndex recognises "The query requires an index" and its variants.
-func wantsIndex(err error) bool {
-	return err != nil && retry.Code(err) == codes.FailedPrecondition && strings.Contains(err.Error(), "query requires a")
+// missingIndexText matches each way in which the service says that it lacks an
+// index: a composite one, a single-field one ("requires a COLLECTION_GROUP_ASC
+// index"), several for a query with OR, or a vector index.
+var missingIndexText = regexp.MustCompile(`(?i)requires (an?|multiple) (\w+ )?index|missing vector index|no matching index`)
+
+func refusedForMissingIndex(err error) bool {
+	return status.Code(err) == codes.FailedPrecondition && missingIndexText.MatchString(err.Error())
 }
 
-// appendShape appends all that decides which indexes the query needs.
+// appendShape appends everything that decides which indexes the query needs.
 func (q queryCall) appendShape(b []byte) []byte {
 	field := func(kind byte, op int32, path string) {
 		b = append(append(append(b, kind, byte(op)), path...), 0)
@@ -96,7 +113,7 @@ func (q queryCall) appendShape(b []byte) []byte {
 		field('a', 0, a.GetSum().GetField().GetFieldPath()+a.GetAvg().GetField().GetFieldPath())
 	}
 	field('v', 0, q.query.GetFindNearest().GetVectorField().GetFieldPath())
-	return b
+	return binary.AppendUvarint(b, uint64(indexplan.Dimension(q.query.GetFindNearest())))
 }
 
 // appendStart appends the values that decide where the query's scan begins.
@@ -126,30 +143,33 @@ func eachFilter(f *pb.StructuredQuery_Filter, visit func(*pb.StructuredQuery_Fil
 	}
 }
 
-// A loop is reported once it has gone round this often, and deleted this much.
+// A loop that queries and deletes is reported once it has restarted minRescans
+// times in a row, and deleted minRemoved documents meanwhile.
 const (
 	minRescans = 3
 	minRemoved = 20
 )
 
-// A scan is what is known of the runs of one query from one starting point.
-type scan struct {
-	front   uint64 // the first document of the last run
-	rescans int    // runs in a row that began over the deleted front of the last
-	removed int    // the collection's deletes before those runs
+// A repeatedScan records the runs of one query from one starting point.
+type repeatedScan struct {
+	firstResult uint64 // the hash of the name that the last run returned first
+	rescans     int    // runs in a row before which the previous first result was deleted
+	removed     int    // the collection's count of deletes before those runs
 }
 
-func (a *Advisor) checkScan(coll *collection, s *scan, first string) {
-	front := hash(first)
-	if front == s.front {
+// checkScan reports a query that keeps starting among the documents that its
+// caller has just deleted.
+func (a *Advisor) checkScan(coll *collection, s *repeatedScan, first string) {
+	firstResult := hash(first)
+	if firstResult == s.firstResult {
 		return
 	}
-	if doc, ok := a.documents.Peek(s.front); ok && doc.deleted {
+	if doc, ok := a.documents.Peek(s.firstResult); ok && doc.deleted {
 		s.rescans++
 	} else {
 		s.rescans, s.removed = 0, coll.removed
 	}
-	s.front = front
+	s.firstResult = firstResult
 	if removed := coll.removed - s.removed; s.rescans >= minRescans && removed >= minRemoved {
 		a.report(RuleDeletedScan, coll.name,
 			"Start each query where the last one ended, as queue.Queue, cursor.All and bulk.DeleteCollection do.",

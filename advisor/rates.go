@@ -6,72 +6,76 @@ import (
 )
 
 const (
-	// sustained is how long a rate has to last.
-	sustained = 2 * time.Second
-	// pause is the silence that ends a streak.
-	pause = time.Second
+	// sustainedFor is how long a rate has to last before it is reported.
+	sustainedFor = 2 * time.Second
+	// maxGap is the longest time between operations that still counts as steady traffic.
+	maxGap = time.Second
 
-	// indexCap is the writes a second that an index on a rising field takes.
-	indexCap = 500
+	// sequentialIndexRate is the most writes a second that Firestore takes for an
+	// index on a field whose values keep rising or falling.
+	sequentialIndexRate = 500
 
+	// The 500/50/5 rule starts at coldRate, and raises the rate every rampPeriod.
 	coldRate   = 500
 	rampPeriod = 5 * time.Minute
-	// splitsLast is how long Firestore keeps the capacity that load has earned.
-	splitsLast = 24 * time.Hour
+	// capacityLasts is how long Firestore keeps the capacity that it added for a load.
+	capacityLasts = 24 * time.Hour
 )
 
-// A limit is broken by a sustained rate, or by a burst in less time than that.
-type limit struct{ rate, burst float64 }
+// A rateLimit is exceeded by rate operations a second that last for sustainedFor,
+// or by burst operations in less time than that.
+type rateLimit struct{ rate, burst float64 }
 
 var (
-	hotWrites    = limit{rate: 5, burst: 100}
-	hotReads     = limit{rate: 50, burst: 1000}
-	nearIndexCap = limit{rate: 0.8 * indexCap, burst: 3 * indexCap}
+	hotWrites               = rateLimit{rate: 5, burst: 100}
+	hotReads                = rateLimit{rate: 50, burst: 1000}
+	nearSequentialIndexRate = rateLimit{rate: 0.8 * sequentialIndexRate, burst: 3 * sequentialIndexRate}
 )
 
-// A streak counts operations that follow each other without a pause.
-type streak struct {
+// A rateCounter measures steady traffic. It starts again after a gap of maxGap.
+type rateCounter struct {
 	start, last int64 // Unix nanoseconds
 	count       int
 }
 
-// A run is a stretch of a streak that is long enough to be judged.
-type run struct {
-	count int
-	span  time.Duration
-	over  bool
+// A rateSample is a stretch of traffic that is long or large enough to compare
+// with a rateLimit.
+type rateSample struct {
+	count    int
+	span     time.Duration
+	exceeded bool
 }
 
-// add counts an operation, and reports whether that completed a run.
-func (s *streak) add(t time.Time, l limit) (r run, done bool) {
+// add counts an operation, and reports whether that completed a sample.
+func (s *rateCounter) add(t time.Time, l rateLimit) (r rateSample, done bool) {
 	now := t.UnixNano()
-	if s.count == 0 || time.Duration(now-s.last).Abs() > pause {
-		*s = streak{start: now, last: now}
+	if s.count == 0 || time.Duration(now-s.last).Abs() > maxGap {
+		*s = rateCounter{start: now, last: now}
 	}
 	s.last = max(s.last, now)
-	r = run{count: s.count, span: time.Duration(s.last - s.start)}
-	if r.span >= sustained {
-		*s = streak{start: s.last, last: s.last, count: 1}
-		r.over = r.rate() >= l.rate
+	r = rateSample{count: s.count, span: time.Duration(s.last - s.start)}
+	if r.span >= sustainedFor {
+		*s = rateCounter{start: s.last, last: s.last, count: 1}
+		r.exceeded = r.rate() >= l.rate
 		return r, true
 	}
 	s.count++
 	if r.count = s.count; float64(r.count) >= l.burst {
-		s.count, r.over = 0, true
+		s.count, r.exceeded = 0, true
 	}
-	return r, r.over
+	return r, r.exceeded
 }
 
-// rate spreads a burst over the time that would have made it sustained.
-func (r run) rate() float64 { return float64(r.count) / max(r.span, sustained).Seconds() }
+// rate returns the operations a second. A short burst is averaged over sustainedFor.
+func (r rateSample) rate() float64 { return float64(r.count) / max(r.span, sustainedFor).Seconds() }
 
-func (r run) String() string {
+func (r rateSample) String() string {
 	return fmt.Sprintf("%d times in %v", r.count, max(r.span.Round(10*time.Millisecond), 10*time.Millisecond))
 }
 
-// warmth follows a collection along the 500/50/5 rule.
-type warmth struct {
-	streak
+// rampState records how much traffic the 500/50/5 rule allows a collection.
+type rampState struct {
+	rateCounter
 	allowed float64   // operations a second
 	since   time.Time // when the present period began
 	peak    float64   // the highest rate in it
@@ -80,19 +84,20 @@ type warmth struct {
 func (a *Advisor) checkRamp(c *collection, now time.Time) {
 	w := &c.ramp
 	switch age := now.Sub(w.since); {
-	case age > splitsLast:
+	case age > capacityLasts:
 		w.allowed, w.since, w.peak = a.startRate, now, 0
 	case age >= rampPeriod:
-		// Periods keep their phase, so that they never fall behind a limiter's.
+		// The next period starts a whole number of periods after the last, as a
+		// ramp.Limiter's does. Otherwise traffic that one paces would be reported.
 		w.allowed, w.since, w.peak = max(w.allowed, 1.5*w.peak), w.since.Add(age.Truncate(rampPeriod)), 0
 	}
-	run, done := w.add(now, limit{rate: 1.2 * w.allowed, burst: 5 * w.allowed})
+	sample, done := w.add(now, rateLimit{rate: 1.2 * w.allowed, burst: 5 * w.allowed})
 	if done {
-		w.peak = max(w.peak, run.rate())
+		w.peak = max(w.peak, sample.rate())
 	}
-	if run.over {
+	if sample.exceeded {
 		a.report(RuleRamp, c.name,
 			"Load data with a bulk.Writer, and put a ramp.Limiter in front of other traffic. If the collection is warm, set Options.WarmRate.",
-			"It was used %v, when the 500/50/5 rule allowed %.0f operations a second.", run, w.allowed)
+			"It was used %v, when the 500/50/5 rule allowed %.0f operations a second.", sample, w.allowed)
 	}
 }

@@ -45,7 +45,7 @@ func billed(c firestorex.Cost) int64 { return c.Reads + c.Writes + c.Deletes }
 // that loads nothing and runs no script.
 func (a *Advisor) WriteHTML(w io.Writer) error {
 	p := page{Findings: a.Findings(), Proposal: a.Propose(a.file)}
-	costs, touches := a.snapshot()
+	costs, accesses := a.snapshot()
 	for _, cost := range costs {
 		p.Total = sum(p.Total, cost)
 	}
@@ -53,12 +53,12 @@ func (a *Advisor) WriteHTML(w io.Writer) error {
 		p.Costs = append(p.Costs, costRow{name, costs[name], 100 * float64(billed(costs[name])) / float64(billed(p.Total))})
 	}
 	slices.SortStableFunc(p.Costs, func(x, y costRow) int { return cmp.Compare(billed(y.Cost), billed(x.Cost)) })
-	busiest := slices.SortedFunc(maps.Keys(touches), func(x, y string) int {
-		return cmp.Or(cmp.Compare(len(touches[y]), len(touches[x])), cmp.Compare(x, y))
+	busiest := slices.SortedFunc(maps.Keys(accesses), func(x, y string) int {
+		return cmp.Or(cmp.Compare(len(accesses[y]), len(accesses[x])), cmp.Compare(x, y))
 	})
 	for _, name := range busiest {
-		if name != "" && len(touches[name]) > 1 && len(p.Heat) < maxHeatMaps {
-			p.Heat = append(p.Heat, drawHeat(name, touches[name]))
+		if name != "" && len(accesses[name]) > 1 && len(p.Heat) < maxHeatMaps {
+			p.Heat = append(p.Heat, drawHeat(name, accesses[name]))
 		}
 	}
 	if err := reportTemplate().Execute(w, p); err != nil {
@@ -68,7 +68,7 @@ func (a *Advisor) WriteHTML(w io.Writer) error {
 }
 
 // snapshot copies the costs and the sampled traffic, by the name that is shown.
-func (a *Advisor) snapshot() (map[string]firestorex.Cost, map[string][]touch) {
+func (a *Advisor) snapshot() (map[string]firestorex.Cost, map[string][]access) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	costs, names := map[string]firestorex.Cost{}, map[uint64]string{}
@@ -77,16 +77,16 @@ func (a *Advisor) snapshot() (map[string]firestorex.Cost, map[string][]touch) {
 			costs[name] = sum(costs[name], cost)
 		}
 	}
-	add("", a.forgotten)
+	add("", a.evictedCost)
 	for _, c := range a.collections.Values() {
 		add(c.name, c.cost)
 		names[c.key] = c.name
 	}
-	touches := map[string][]touch{}
-	for _, t := range a.heat.touches {
-		touches[names[t.collection]] = append(touches[names[t.collection]], t)
+	accesses := map[string][]access{}
+	for _, t := range a.heat.accesses {
+		accesses[names[t.collection]] = append(accesses[names[t.collection]], t)
 	}
-	return costs, touches
+	return costs, accesses
 }
 
 // ServeHTTP serves the page of [Advisor.WriteHTML]. It names your collections and

@@ -8,25 +8,26 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 )
 
-// Keys in random order rarely beat all those before them: about 6 of 200 do, and
-// 20 once in 100 million windows. A sequence passes 20 even when concurrent
-// writers shuffle it, or when it is only a part of the traffic.
+// A sequence is recognised by counting the keys that are higher, or lower, than
+// all before them. Of 200 keys in random order about 6 are, and 20 are only once
+// in 100 million windows. A sequence passes 20 even when concurrent writers
+// shuffle it, or when it is only a part of the traffic.
 const (
-	trendWindow  = 200
-	trendKeys    = 50
-	trendRecords = 20
-	maxKeyLen    = 128
+	sequenceWindow  = 200
+	minSequenceKeys = 50
+	minNewExtremes  = 20
+	maxKeyLen       = 128
 )
 
-// A trend finds out whether keys keep rising or falling.
-type trend struct {
+// A sequenceDetector finds out whether keys keep rising or falling.
+type sequenceDetector struct {
 	highest, lowest   []byte
 	keys, highs, lows int
 }
 
-// add returns "rise" or "fall" once it is sure, and then starts over. A key
-// sets a record only if compare finds it related to the last one that did.
-func (t *trend) add(key []byte, compare func(a, b []byte) (order int, related bool)) (verdict string) {
+// add returns "rise" or "fall" once it is sure, and then starts over. A new
+// highest or lowest key counts only if compare finds it related to the previous one.
+func (t *sequenceDetector) add(key []byte, compare func(a, b []byte) (order int, related bool)) (direction string) {
 	if t.keys == 0 {
 		t.highest, t.lowest = append(t.highest[:0], key...), append(t.lowest[:0], key...)
 		t.highs, t.lows = 0, 0
@@ -40,8 +41,8 @@ func (t *trend) add(key []byte, compare func(a, b []byte) (order int, related bo
 			t.lows++
 		}
 	}
-	t.keys = (t.keys + 1) % trendWindow
-	if t.keys < trendKeys || max(t.highs, t.lows) < trendRecords {
+	t.keys = (t.keys + 1) % sequenceWindow
+	if t.keys < minSequenceKeys || max(t.highs, t.lows) < minNewExtremes {
 		return ""
 	}
 	if t.keys = 0; t.highs >= t.lows {
@@ -56,11 +57,11 @@ func (a *Advisor) checkSequence(name docName, must *pb.Precondition) {
 		return
 	}
 	// Series that share a collection are told apart by their first letters.
-	stem := name.id[:min(len(name.id), 3)]
-	if i := strings.IndexAny(stem, "0123456789"); i >= 0 {
-		stem = stem[:i]
+	prefix := name.id[:min(len(name.id), 3)]
+	if i := strings.IndexAny(prefix, "0123456789"); i >= 0 {
+		prefix = prefix[:i]
 	}
-	series := a.series.at(hash(name.full[:len(name.full)-len(name.id)+len(stem)]))
+	series := a.series.at(hash(name.full[:len(name.full)-len(name.id)+len(prefix)]))
 	a.buffer = append(a.buffer[:0], name.id[:min(len(name.id), maxKeyLen)]...)
 	compare := compareIDs
 	if must != nil { // the document is new for certain, so any order is a sequence
@@ -69,10 +70,10 @@ func (a *Advisor) checkSequence(name docName, must *pb.Precondition) {
 			return order, true
 		}
 	}
-	if verdict := series.add(a.buffer, compare); verdict != "" {
-		a.report(RuleSequentialIDs, showPath(name.parent),
+	if direction := series.add(a.buffer, compare); direction != "" {
+		a.report(RuleSequentialIDs, showParent(name),
 			"Draw IDs with ids.New, or derive them from your keys with ids.Scatter. Package migrate moves existing documents.",
-			"The IDs of new documents %s one after another, so the writes all land on one end of the key range.", verdict)
+			"The IDs of new documents %s one after another, so the writes all land on one end of the key range.", direction)
 	}
 }
 

@@ -10,11 +10,12 @@ import (
 // A collection is what is known of all the collections with one ID.
 type collection struct {
 	key uint64
-	// name is the ID as it may be shown, and exact says that it is the ID itself.
-	name  string
-	exact bool
-	cost  firestorex.Cost
-	ramp  warmth
+	// name is the ID as it may be shown. nameIsID is false if it is a placeholder
+	// or was shortened, and then nothing can be proposed for the collection.
+	name     string
+	nameIsID bool
+	cost     firestorex.Cost
+	ramp     rampState
 
 	offsetQueries, skipped int64
 	// removed counts the deletes that are not the library's own.
@@ -33,21 +34,21 @@ func (a *Advisor) collection(id string) *collection {
 	c := a.collections.at(key)
 	if c.key != key {
 		c.key, c.name = key, redact.Name(id)
-		c.exact = c.name == id
+		c.nameIsID = c.name == id && !redact.IsPlaceholder(id)
 	}
 	return c
 }
 
-// A document is what is known of one that was used recently.
+// A document records the recent use of one document.
 type document struct {
-	reads, writes    streak
+	reads, writes    rateCounter
 	written, deleted bool
 }
 
 // charge moves one billed operation, if any is left, from a call to a collection.
-func charge(unbilled, billed *int64) {
-	if *unbilled > 0 {
-		*unbilled--
+func charge(uncharged, billed *int64) {
+	if *uncharged > 0 {
+		*uncharged--
 		*billed++
 	}
 }
@@ -57,15 +58,15 @@ func (a *Advisor) observeRead(c *call, name docName) {
 		return
 	}
 	coll := a.collection(name.collection)
-	charge(&c.unbilled.Reads, &coll.cost.Reads)
+	charge(&c.uncharged.Reads, &coll.cost.Reads)
 	a.heat.add(coll.key, name.path, c.end)
 	if c.Own {
 		return
 	}
-	if run, done := a.documents.at(hash(name.full)).reads.add(c.end, hotReads); done && run.over {
+	if sample, done := a.documents.at(hash(name.full)).reads.add(c.end, hotReads); done && sample.exceeded {
 		a.report(RuleHotDocument, showDocument(name.path)+", reads",
 			"Read it under stale.Context, which shares one read a second between callers, or listen to it.",
-			"It was read %v.", run)
+			"It was read %v.", sample)
 	}
 }
 
@@ -73,9 +74,9 @@ func (a *Advisor) observeWrite(c *call, w *pb.Write) {
 	name, deletes := nameOf(w), w.GetDelete() != ""
 	coll := a.collection(name.collection)
 	if deletes {
-		charge(&c.unbilled.Deletes, &coll.cost.Deletes)
+		charge(&c.uncharged.Deletes, &coll.cost.Deletes)
 	} else {
-		charge(&c.unbilled.Writes, &coll.cost.Writes)
+		charge(&c.uncharged.Writes, &coll.cost.Writes)
 	}
 	a.heat.add(coll.key, name.path, c.end)
 	if c.Own {
@@ -86,10 +87,10 @@ func (a *Advisor) observeWrite(c *call, w *pb.Write) {
 		a.checkRamp(coll, c.end)
 	}
 	doc := a.documents.at(hash(name.full))
-	if run, done := doc.writes.add(c.end, hotWrites); done && run.over {
+	if sample, done := doc.writes.add(c.end, hotWrites); done && sample.exceeded {
 		a.report(RuleHotDocument, showDocument(name.path)+", writes",
 			"Spread the data over several documents. To count, use a sharded.Counter, with more shards if this is one.",
-			"It was written %v.", run)
+			"It was written %v.", sample)
 	}
 	if deletes {
 		coll.removed++
@@ -102,7 +103,7 @@ func (a *Advisor) observeWrite(c *call, w *pb.Write) {
 	doc.written, doc.deleted = true, deletes
 }
 
-// maxTransaction is the most documents that one should lock.
+// maxTransaction is the most documents that a transaction should lock.
 const maxTransaction = 100
 
 type transaction struct {
@@ -116,7 +117,7 @@ func (a *Advisor) checkTransaction(c *call, reads, writes int) {
 		return
 	}
 	if c.Method == "Commit" && writes > maxTransaction {
-		a.report(RuleLargeTransaction, a.collection(c.Collection).name+", writes",
+		a.report(RuleLargeTransaction, a.collection(c.collection).name+", writes",
 			"Commit only what must change together, and send the rest through a bulk.Writer.",
 			"One commit wrote %d documents, and locked them all at once.", writes)
 	}
@@ -126,7 +127,7 @@ func (a *Advisor) checkTransaction(c *call, reads, writes int) {
 	tx := a.transactions.at(hash(string(c.Transaction)))
 	tx.readOnly = tx.readOnly || c.ReadOnly
 	if tx.reads += reads; tx.reads > maxTransaction && reads > 0 && !tx.readOnly {
-		a.report(RuleLargeTransaction, a.collection(c.Collection).name+", reads",
+		a.report(RuleLargeTransaction, a.collection(c.collection).name+", reads",
 			"Read outside the transaction what need not be locked; stale.Context gives a consistent snapshot without locks.",
 			"One transaction read %d documents, and kept writers off them until it ended.", tx.reads)
 	}

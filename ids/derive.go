@@ -9,17 +9,17 @@ import (
 )
 
 // A derived ID begins with a hash, which decides its place in the collection.
-// The format version comes after that, where it cannot spoil the spread.
+// The format version comes after that, where it does not affect how IDs are spread.
 const (
 	version = '1'
 	wordLen = 8 // characters drawn from each 64 bits of a hash
 
-	scatterHead = wordLen + len("-1-")
-	minSecret   = 32
+	scatterPrefixLen = wordLen + len("-1-")
+	minSecret        = 32
 )
 
 // MaxKeyLen is the length in bytes of the longest key that [Scatter] accepts.
-const MaxKeyLen = (MaxLen - scatterHead) * 3 / 4
+const MaxKeyLen = (MaxLen - scatterPrefixLen) * 3 / 4
 
 const errEmptyKey = invalid("a key must not be empty")
 
@@ -36,26 +36,26 @@ func Scatter(key string) (string, error) {
 		return "", invalid(fmt.Sprintf("a key must be at most %d bytes long, and this one has %d; Keyed takes any length", MaxKeyLen, len(key)))
 	}
 	sum := sha256.Sum256([]byte(key))
-	id := append(spell(sum[:8]), '-', version, '-')
+	id := append(base62Words(sum[:8]), '-', version, '-')
 	return string(base64.RawURLEncoding.AppendEncode(id, []byte(key))), nil
 }
 
 // Unscatter returns the key from which [Scatter] made id. It fails for any
 // other string.
 func Unscatter(id string) (string, error) {
-	const errForeign = invalid("the ID was not made by Scatter")
-	if len(id) <= scatterHead || len(id) > MaxLen || id[wordLen] != '-' || id[wordLen+2] != '-' {
-		return "", errForeign
+	const errNotScattered = invalid("the ID was not made by Scatter")
+	if len(id) <= scatterPrefixLen || len(id) > MaxLen || id[wordLen] != '-' || id[wordLen+2] != '-' {
+		return "", errNotScattered
 	}
 	if v := id[wordLen+1]; v > version && v <= '9' {
 		return "", invalid(fmt.Sprintf("the ID has format version %c, which is newer than this release can read", v))
 	}
-	key, err := base64.RawURLEncoding.DecodeString(id[scatterHead:])
+	key, err := base64.RawURLEncoding.DecodeString(id[scatterPrefixLen:])
 	if err != nil {
-		return "", errForeign
+		return "", errNotScattered
 	}
 	if again, _ := Scatter(string(key)); again != id {
-		return "", errForeign
+		return "", errNotScattered
 	}
 	return string(key), nil
 }
@@ -65,8 +65,8 @@ func Unscatter(id string) (string, error) {
 // numbers and the like, because document names show up in logs and URLs.
 //
 // The secret is at least 32 random bytes. Another secret gives other IDs, so
-// keep it for as long as the documents. Keys are compared byte by byte: bring
-// them to one spelling first.
+// keep it for as long as the documents. Keys are compared byte by byte: normalise
+// their case and Unicode form first.
 func Keyed(secret []byte, key string) (string, error) {
 	if len(secret) < minSecret {
 		return "", invalid(fmt.Sprintf("a secret must be at least %d bytes long, and this one has %d", minSecret, len(secret)))
@@ -76,11 +76,11 @@ func Keyed(secret []byte, key string) (string, error) {
 	}
 	mac := hmac.New(sha256.New, secret)
 	mac.Write([]byte("firestorex/ids:" + key))
-	return string(append(spell(mac.Sum(nil)[:24]), '-', version)), nil
+	return string(append(base62Words(mac.Sum(nil)[:24]), '-', version)), nil
 }
 
-// spell writes each 8 bytes of hash as its 8 lowest digits in base 62, lowest first.
-func spell(hash []byte) []byte {
+// base62Words writes each 8 bytes of hash as its 8 lowest digits in base 62, lowest first.
+func base62Words(hash []byte) []byte {
 	var text []byte
 	for ; len(hash) > 0; hash = hash[8:] {
 		word := binary.BigEndian.Uint64(hash)

@@ -29,13 +29,13 @@ const (
 // New returns a random ID of 20 letters and digits, like the SDK's auto IDs
 // except that every character is equally likely. It holds 119 random bits.
 func New() string {
-	const fair = 256 / base * base // bytes from here up would favour some characters
+	const unbiasedLimit = 256 / base * base // bytes from here up would favour some characters
 	id := make([]byte, 0, 20)
 	for {
 		var random [24]byte
 		rand.Read(random[:])
 		for _, b := range random {
-			if b >= fair {
+			if b >= unbiasedLimit {
 				continue
 			}
 			if id = append(id, alphabet[b%base]); len(id) == cap(id) {

@@ -55,7 +55,7 @@ func IsNumeric(id string) bool {
 	return err == nil && strconv.FormatInt(n, 10) == digits
 }
 
-// invalid is the text of an [ErrInvalid].
+// invalid is an error that matches [ErrInvalid] and has the code INVALID_ARGUMENT.
 type invalid string
 
 func (e invalid) Error() string              { return "ids: " + string(e) }

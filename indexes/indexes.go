@@ -16,9 +16,10 @@ type Spec struct {
 
 // An Index is a composite index.
 type Index struct {
-	CollectionGroup string  `json:"collectionGroup"`
-	QueryScope      Scope   `json:"queryScope"`
-	Fields          []Field `json:"fields"`
+	CollectionGroup string   `json:"collectionGroup"`
+	QueryScope      Scope    `json:"queryScope"`
+	Fields          []Field  `json:"fields"`
+	APIScope        APIScope `json:"apiScope,omitempty"`
 }
 
 // A Field is one column of an [Index]. It sets one of Order, ArrayConfig and
@@ -52,7 +53,18 @@ type FieldIndex struct {
 	QueryScope  Scope       `json:"queryScope"`
 	Order       Order       `json:"order,omitempty"`
 	ArrayConfig ArrayConfig `json:"arrayConfig,omitempty"`
+	APIScope    APIScope    `json:"apiScope,omitempty"`
 }
+
+// APIScope names the API that an index is for. It is empty for Firestore's own
+// API, and only such an index serves the queries of a Firestore client.
+type APIScope string
+
+// The other APIs that an index can be for.
+const (
+	DatastoreMode     APIScope = "DATASTORE_MODE_API"
+	MongoDBCompatible APIScope = "MONGODB_COMPATIBLE_API"
+)
 
 // Scope says which queries an index serves.
 type Scope string

@@ -160,7 +160,7 @@ func TestMergeFile(t *testing.T) {
 func FuzzMerge(f *testing.F) {
 	for _, seed := range []string{
 		sample(f, "commented.json"), "", "{}", "\uFEFF{\r\n}", `{"indexes":null}`, `{"indexes":[/**/],}//`,
-		`{"fieldOverrides":[{"collectionGroup":"cities","fieldPath":"expires","ttl":false,},]}`,
+		`{"indexes":[],"fieldOverrides":[{"collectionGroup":"cities","fieldPath":"expires","ttl":false,"indexes":[],},]}`,
 	} {
 		f.Add([]byte(seed))
 	}

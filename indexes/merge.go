@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/tailscale/hujson"
-
-	"github.com/firestorex/firestorex/internal/coded"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 // MergeFile adds specs to the index file at path, as [Merge] does, and creates
@@ -26,7 +26,7 @@ func MergeFile(path string, specs ...Spec) error {
 	}
 	merged, err := merge(old, specs)
 	if err != nil {
-		return coded.Invalid("indexes: %s: %w", path, err)
+		return status.Errorf(codes.InvalidArgument, "indexes: %s: %v", path, err)
 	}
 	if bytes.Equal(merged, old) {
 		return nil
@@ -39,13 +39,16 @@ func MergeFile(path string, specs ...Spec) error {
 
 // Merge returns the index file in data with what it lacks of specs added.
 // Everything in the file stays: entries, unknown keys, comments, line ends and
-// a byte-order mark, though UTF-16 becomes UTF-8, which the Firebase CLI needs.
-// Where the file already overrides a field, that override gains the indexes and
-// the TTL policy asked for, and loses none. Nil data starts a new file.
+// a byte-order mark. Where the file already overrides a field, that override
+// gains the indexes and the TTL policy asked for, and loses none. Nil data starts
+// a new file.
+//
+// The Firebase CLI can deploy the result. For that, UTF-16 becomes UTF-8,
+// trailing commas are dropped, and a missing "indexes" key is added.
 func Merge(data []byte, specs ...Spec) ([]byte, error) {
 	merged, err := merge(data, specs)
 	if err != nil {
-		return nil, coded.Invalid("indexes: %w", err)
+		return nil, status.Errorf(codes.InvalidArgument, "indexes: %v", err)
 	}
 	return merged, nil
 }
@@ -65,13 +68,16 @@ func merge(data []byte, specs []Spec) ([]byte, error) {
 	if err := checkTTL(doc.spec, add); err != nil {
 		return nil, err
 	}
+	if replacement := []byte("\uFFFD"); bytes.Count(doc.tree.Pack(), replacement) > bytes.Count(data, replacement) {
+		return nil, errors.New("the file is not in UTF-8, so rewriting it would damage its text; save it as UTF-8")
+	}
+	doc.array(doc.root, "indexes", 1)
 	have := Union(Spec{Indexes: doc.spec.Indexes})
 	for _, x := range Union(have, add).Indexes[len(have.Indexes):] {
 		doc.appendTo(doc.root, "indexes", 1, x)
 	}
-	for _, o := range Union(doc.spec, add).Resolve().FieldOverrides {
-		doc.override(o)
-	}
+	doc.addOverrides(Union(doc.spec, add).Resolve().FieldOverrides)
+	doc.dropTrailingCommas()
 	merged := bytes.TrimSuffix(doc.tree.Pack(), []byte("\n")) // added by parse
 	if bom := []byte("\uFEFF"); bytes.HasPrefix(data, bom) {
 		merged = append(bom, merged...)
@@ -93,31 +99,65 @@ func checkTTL(have, add Spec) error {
 	return nil
 }
 
-func (d *document) override(o FieldOverride) {
-	i := slices.IndexFunc(d.spec.FieldOverrides, func(old FieldOverride) bool { return old.field() == o.field() })
-	if i < 0 {
-		d.appendTo(d.root, "fieldOverrides", 1, o)
-		return
+// addOverrides adds what the file lacks of each override.
+func (d *document) addOverrides(overrides []FieldOverride) {
+	positions := map[[2]string][]int{}
+	for i, o := range d.spec.FieldOverrides {
+		positions[o.field()] = append(positions[o.field()], i)
 	}
-	entry := member(d.root, "fieldOverrides").Value.(*hujson.Array).Elements[i].Value.(*hujson.Object)
-	for _, x := range o.Indexes {
-		if !slices.Contains(d.spec.FieldOverrides[i].Indexes, x) {
-			d.appendTo(entry, "indexes", 3, x)
+	for _, o := range overrides {
+		if positions[o.field()] == nil {
+			d.appendTo(d.root, "fieldOverrides", 1, o)
 		}
-	}
-	if o.TTL {
-		d.ensure(entry, "ttl", 3).Value = hujson.Bool(true)
+		for _, i := range positions[o.field()] {
+			entry := d.array(d.root, "fieldOverrides", 1).Elements[i].Value.(*hujson.Object)
+			for _, x := range o.Indexes {
+				if !slices.Contains(d.spec.FieldOverrides[i].Indexes, x) {
+					d.appendTo(entry, "indexes", 3, x)
+				}
+			}
+			if o.TTL {
+				d.ensure(entry, "ttl", 3).Value = hujson.Bool(true)
+			}
+		}
 	}
 }
 
-// appendTo adds an element to the array under a key that is indented depth times.
-func (d *document) appendTo(object *hujson.Object, name string, depth int, element any) {
+// dropTrailingCommas removes the commas before closing brackets, which the
+// Firebase CLI refuses. hujson writes one if the last value has an AfterExtra.
+func (d *document) dropTrailingCommas() {
+	drop := func(last *hujson.Value, closing *hujson.Extra) {
+		*closing, last.AfterExtra = slices.Concat(last.AfterExtra, *closing), nil
+	}
+	for v := range d.tree.All() {
+		switch v := v.Value.(type) {
+		case *hujson.Object:
+			if len(v.Members) > 0 {
+				drop(&v.Members[len(v.Members)-1].Value, &v.AfterExtra)
+			}
+		case *hujson.Array:
+			if len(v.Elements) > 0 {
+				drop(&v.Elements[len(v.Elements)-1], &v.AfterExtra)
+			}
+		}
+	}
+}
+
+// array returns the array under a key that is indented depth times. It adds an
+// empty one if there is none.
+func (d *document) array(object *hujson.Object, name string, depth int) *hujson.Array {
 	value := d.ensure(object, name, depth)
 	array, ok := value.Value.(*hujson.Array)
 	if !ok {
 		array = &hujson.Array{}
 		value.Value = array
 	}
+	return array
+}
+
+// appendTo adds an element to the array under a key that is indented depth times.
+func (d *document) appendTo(object *hujson.Object, name string, depth int, element any) {
+	array := d.array(object, name, depth)
 	text, _ := json.MarshalIndent(element, strings.Repeat(d.indent, depth+1), d.indent) // plain structs cannot fail
 	array.Elements = append(array.Elements, hujson.Value{
 		BeforeExtra: d.openLine(&array.AfterExtra, depth+1),
@@ -144,7 +184,8 @@ func (d *document) openLine(closing *hujson.Extra, depth int) hujson.Extra {
 	return hujson.Extra(string(comments) + d.newline + strings.Repeat(d.indent, depth))
 }
 
-// replaceFile never leaves half a file, and keeps links and permissions.
+// replaceFile writes a temporary file and renames it, so that a failure cannot
+// leave half of an existing file. Symbolic links and permissions are kept.
 func replaceFile(path string, data []byte) error {
 	info, err := os.Stat(path)
 	if err != nil {

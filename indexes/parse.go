@@ -2,18 +2,18 @@ package indexes
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/tailscale/hujson"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/firestorex/firestorex/internal/coded"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 // Limits of an index file. One with the 2,000 entries that a database can have
@@ -29,26 +29,41 @@ func ReadFile(path string) (Spec, error) {
 	if err != nil {
 		return Spec{}, fmt.Errorf("indexes: %w", err)
 	}
-	doc, err := parse(data)
+	spec, err := parseSpec(data)
 	if err != nil {
-		return Spec{}, coded.Invalid("indexes: %s: %w", path, err)
+		return Spec{}, status.Errorf(codes.InvalidArgument, "indexes: %s: %v", path, err)
 	}
-	return doc.spec, nil
+	return spec, nil
 }
 
-// Parse reads the content of a firestore.indexes.json of up to 16 MiB. It may
-// have comments, trailing commas, CRLF line ends, unknown keys, and a byte-order
-// mark for UTF-8 or UTF-16. An empty file is refused.
+// Parse reads the content of a firestore.indexes.json of up to 16 MiB as the
+// Firebase CLI does, with its comments, unknown keys and older spellings
+// ("collectionId" and "mode"). It also reads trailing commas and UTF-16.
+//
+// It refuses an entry that the CLI refuses, and a file whose effect is in doubt:
+// one that is empty, repeats a key, overrides a field in two ways, or has
+// overrides but no "indexes" key, without which the CLI deploys nothing.
 func Parse(data []byte) (Spec, error) {
+	spec, err := parseSpec(data)
+	if err != nil {
+		return Spec{}, status.Errorf(codes.InvalidArgument, "indexes: %v", err)
+	}
+	return spec, nil
+}
+
+func parseSpec(data []byte) (Spec, error) {
 	doc, err := parse(data)
 	if err != nil {
-		return Spec{}, coded.Invalid("indexes: %w", err)
+		return Spec{}, err
+	}
+	if doc.spec.Indexes == nil && len(doc.spec.FieldOverrides) > 0 {
+		return Spec{}, errors.New(`the Firebase CLI deploys nothing from a file without "indexes"; add "indexes": [] to it`)
 	}
 	return doc.spec, nil
 }
 
-// A document is an index file as both syntax and meaning. The entries of spec
-// are in the order of the tree's.
+// A document is a parsed index file. Its tree keeps the comments and the layout,
+// and its spec has the same entries in the same order.
 type document struct {
 	tree hujson.Value
 	root *hujson.Object
@@ -58,7 +73,7 @@ type document struct {
 }
 
 func parse(data []byte) (*document, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
 	if err != nil {
 		return nil, err
 	}
@@ -96,20 +111,18 @@ func (d *document) decode() error {
 	}
 	plain := d.tree.Clone()
 	plain.Standardize()
-	if err := json.Unmarshal(plain.Pack(), &d.spec); err != nil {
-		return err
+	var file object
+	err := json.Unmarshal(plain.Pack(), &file)
+	if err == nil {
+		d.spec, err = decodeSpec(file)
 	}
-	// The Firebase CLI takes a missing scope for COLLECTION.
-	for i, x := range d.spec.Indexes {
-		d.spec.Indexes[i].QueryScope = cmp.Or(x.QueryScope, Collection)
-	}
-	for _, o := range d.spec.FieldOverrides {
-		for i, x := range o.Indexes {
-			o.Indexes[i].QueryScope = cmp.Or(x.QueryScope, Collection)
-		}
-	}
-	return d.spec.checkNames()
+	return err
 }
+
+// meaningfulKeys are the keys that decide what is deployed. Any other key, such
+// as one that holds a remark, may be repeated.
+var meaningfulKeys = strings.Fields(`indexes fieldOverrides collectionGroup collectionId queryScope apiScope
+	fields fieldPath order mode arrayConfig vectorConfig dimension ttl`)
 
 // checkKeys refuses a repeated key, which a bad merge of two branches leaves
 // behind. Deploying such a file would drop what the first one holds.
@@ -121,9 +134,8 @@ func checkKeys(tree *hujson.Value) error {
 		}
 		seen := map[string]bool{}
 		for _, m := range object.Members {
-			name := strings.ToUpper(key(m))
-			// "//" is the usual key for a remark in plain JSON.
-			if seen[name] && name != "//" {
+			name := key(m)
+			if seen[name] && slices.Contains(meaningfulKeys, name) {
 				line := 1 + bytes.Count(tree.Pack()[:m.Name.StartOffset], []byte("\n"))
 				return fmt.Errorf("line %d: the key %q is repeated", line, key(m))
 			}
@@ -135,10 +147,10 @@ func checkKeys(tree *hujson.Value) error {
 
 func key(m hujson.ObjectMember) string { return m.Name.Value.(hujson.Literal).String() }
 
-// member finds a key as encoding/json does, or returns nil.
+// member returns the value under a key, or nil.
 func member(object *hujson.Object, name string) *hujson.Value {
 	for i, m := range object.Members {
-		if strings.EqualFold(key(m), name) {
+		if key(m) == name {
 			return &object.Members[i].Value
 		}
 	}

@@ -50,7 +50,7 @@ func (s Spec) Resolve() Spec {
 // field with. The nearest override decides: the field's own, an enclosing map's,
 // or that of "*". A field that none reaches has the automatic indexes.
 func (s Spec) FieldIndexes(collectionID, fieldPath string) []FieldIndex {
-	fieldPath = canonicalPath(fieldPath)
+	fieldPath = query.CanonicalPath(fieldPath)
 	list := []FieldIndex{
 		{QueryScope: Collection, Order: Ascending},
 		{QueryScope: Collection, Order: Descending},
@@ -61,7 +61,7 @@ func (s Spec) FieldIndexes(collectionID, fieldPath string) []FieldIndex {
 		if o.CollectionGroup != collectionID {
 			continue
 		}
-		path := canonicalPath(o.FieldPath)
+		path := query.CanonicalPath(o.FieldPath)
 		length := len(path)
 		if path == allFields {
 			length = 0
@@ -80,13 +80,3 @@ func (s Spec) FieldIndexes(collectionID, fieldPath string) []FieldIndex {
 
 // allFields is the field path of an override for a whole collection group.
 const allFields = "*"
-
-// canonicalPath returns the same text for every spelling of a field path, such
-// as a.b and `a`.b.
-func canonicalPath(path string) string {
-	names, err := query.SplitPath(path)
-	if err != nil || path == allFields {
-		return path
-	}
-	return query.JoinPath(names...)
-}

@@ -1,17 +1,19 @@
 package indexes
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/firestorex/firestorex/internal/query"
 )
 
 const nameField = "__name__"
 
 // Columns returns the fields by which the index is sorted. They end in
-// __name__, which Firestore adds in the direction of the last field if the
-// definition leaves it out. A vector index ends in its vector instead.
+// __name__. If the definition leaves that out, Firestore adds it in the direction
+// of the last field that has one. A vector index ends in its vector instead.
 func (x Index) Columns() []Field {
 	if len(x.Fields) == 0 {
 		return nil
@@ -22,11 +24,12 @@ func (x Index) Columns() []Field {
 		return slices.DeleteFunc(columns, func(f Field) bool { return f.FieldPath == nameField })
 	case last.FieldPath == nameField:
 		return columns
-	case last.Order == Descending:
-		return append(columns, Field{FieldPath: nameField, Order: Descending})
-	default:
-		return append(columns, Field{FieldPath: nameField, Order: Ascending})
 	}
+	order := Ascending
+	for _, f := range columns {
+		order = cmp.Or(f.Order, order)
+	}
+	return append(columns, Field{FieldPath: nameField, Order: order})
 }
 
 // String describes the index on one line, as in "orders (status ASCENDING, total DESCENDING)".
@@ -47,7 +50,11 @@ func (x Index) String() string {
 
 // identity is equal for two definitions of the same index.
 func (x Index) identity() string {
-	return fmt.Sprintf("%q %q %#v", x.CollectionGroup, x.QueryScope, x.Columns())
+	columns := x.Columns()
+	for i, f := range columns {
+		columns[i].FieldPath = query.CanonicalPath(f.FieldPath)
+	}
+	return fmt.Sprintf("%q %q %q %#v", x.CollectionGroup, x.QueryScope, x.APIScope, columns)
 }
 
 // Union returns a spec with everything in specs, once and in the order of first
@@ -87,56 +94,7 @@ func Union(specs ...Spec) Spec {
 	return union
 }
 
+// field is equal for two overrides of the same field.
 func (o FieldOverride) field() [2]string {
-	return [2]string{o.CollectionGroup, canonicalPath(o.FieldPath)}
-}
-
-// checkNames reports an entry that does not say what it is about. It is all
-// that is asked of a file, which may use kinds of index unknown to this package.
-func (s Spec) checkNames() error {
-	for i, x := range s.Indexes {
-		unnamed := func(f Field) bool { return f.FieldPath == "" }
-		if x.CollectionGroup == "" || len(x.Fields) == 0 || slices.ContainsFunc(x.Fields, unnamed) {
-			return fmt.Errorf("indexes[%d] needs a collectionGroup, and fields that each have a fieldPath", i)
-		}
-	}
-	for i, o := range s.FieldOverrides {
-		if o.CollectionGroup == "" || o.FieldPath == "" {
-			return fmt.Errorf("fieldOverrides[%d] needs a collectionGroup and a fieldPath", i)
-		}
-	}
-	return nil
-}
-
-// check reports an entry that could not be deployed.
-func (s Spec) check() error {
-	for _, x := range s.Indexes {
-		for _, f := range x.Fields {
-			if err := checkMode(x.QueryScope, f); err != nil {
-				return fmt.Errorf("index %v: %w", x, err)
-			}
-		}
-	}
-	for _, o := range s.FieldOverrides {
-		for _, x := range o.Indexes {
-			if err := checkMode(x.QueryScope, Field{Order: x.Order, ArrayConfig: x.ArrayConfig}); err != nil {
-				return fmt.Errorf("override of %s in %s: %w", o.FieldPath, o.CollectionGroup, err)
-			}
-		}
-	}
-	return s.checkNames()
-}
-
-func checkMode(scope Scope, f Field) error {
-	if scope != Collection && scope != CollectionGroup {
-		return fmt.Errorf("queryScope is %q, want %s or %s", scope, Collection, CollectionGroup)
-	}
-	f.FieldPath = ""
-	switch f {
-	case Field{Order: Ascending}, Field{Order: Descending}, Field{ArrayConfig: Contains},
-		Field{VectorConfig: VectorConfig{Dimension: max(f.VectorConfig.Dimension, 1)}}:
-		return nil
-	default:
-		return errors.New("each field needs exactly one valid order, arrayConfig or vectorConfig")
-	}
+	return [2]string{o.CollectionGroup, query.CanonicalPath(o.FieldPath)}
 }

@@ -4,7 +4,8 @@
 // Firestore splits a key range only once it has seen load on it, so the pace
 // grows with the traffic that was really sent, never with time alone. Every
 // five minutes it becomes one and a half times the average of those minutes.
-// With less traffic it steps down as it stepped up, as far as the starting pace.
+// With less traffic it falls by at most the same factor in each period, and never
+// below the starting pace.
 //
 // A firestorex client keeps a [Limiter] for each collection and puts it in
 // front of bulk writes. Make your own for any other traffic.
@@ -19,8 +20,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
-
-	"github.com/firestorex/firestorex/internal/coded"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 // The 500/50/5 rule.
@@ -31,16 +32,16 @@ const (
 )
 
 const (
-	// slice is the stretch of traffic that may go at once. It also bounds how
-	// long a waiter goes on at a pace that has since changed.
-	slice = 50 * time.Millisecond
-	// storm is how long push-backs count as one. Requests that were in flight
-	// together are refused together, and say the same thing.
-	storm = time.Second
-	// recovery is the time in which a pace that was cut doubles.
-	recovery = 5 * time.Second
-	// floor is the part of the starting pace that push-back always leaves.
-	floor = 0.1
+	// maxBurstTime is how much time's worth of operations may go at once. It also
+	// bounds how long a caller keeps waiting at a pace that has since changed.
+	maxBurstTime = 50 * time.Millisecond
+	// pushBackWindow is the time within which calls of PushBack count as one.
+	// Requests that were in flight together are refused together, for one reason.
+	pushBackWindow = time.Second
+	// doublingTime is the time in which the pace doubles after a PushBack.
+	doublingTime = 5 * time.Second
+	// minRateFraction is the part of the starting pace that PushBack always leaves.
+	minRateFraction = 0.1
 	// unlimited stands in for an infinite pace, which could not be halved.
 	unlimited = 1e12
 )
@@ -61,33 +62,33 @@ type Options struct {
 func (o Options) validate() error {
 	switch {
 	case o.Start < 0 || math.IsNaN(o.Start):
-		return coded.Invalid("ramp: Options.Start is %v, and must be zero or more", o.Start)
+		return status.Errorf(codes.InvalidArgument, "ramp: Options.Start is %v, and must be zero or more", o.Start)
 	case o.Max < 0 || math.IsNaN(o.Max):
-		return coded.Invalid("ramp: Options.Max is %v, and must be zero or more", o.Max)
+		return status.Errorf(codes.InvalidArgument, "ramp: Options.Max is %v, and must be zero or more", o.Max)
 	case o.Max > 0 && o.Max < o.Start:
-		return coded.Invalid("ramp: Options.Max is %v, and must not be below Start (%v)", o.Max, o.Start)
+		return status.Errorf(codes.InvalidArgument, "ramp: Options.Max is %v, and must not be below Start (%v)", o.Max, o.Start)
 	case o.Processes < 0:
-		return coded.Invalid("ramp: Options.Processes is %d, and must be zero or more", o.Processes)
+		return status.Errorf(codes.InvalidArgument, "ramp: Options.Processes is %d, and must be zero or more", o.Processes)
 	default:
 		return nil
 	}
 }
 
-// A Limiter hands out the right to send operations. It is safe for concurrent
+// A Limiter delays operations so that they keep to the pace. It is safe for concurrent
 // use, starts no goroutine and needs no closing.
 type Limiter struct {
 	start, max float64
-	// turn lets one waiter at a time draw on the bucket, so that nobody holds
-	// a reservation far ahead at a pace that may not last.
-	turn *semaphore.Weighted
+	// waiters lets one caller at a time take tokens from the bucket, so that nobody
+	// reserves tokens far ahead at a pace that may change meanwhile.
+	waiters *semaphore.Weighted
 
-	mu      sync.Mutex
-	bucket  *rate.Limiter
-	earned  float64   // the pace that past traffic allows
-	began   time.Time // when this period began
-	sent    float64   // operations in this period
-	cutTo   float64   // the pace just after the last push-back
-	cutTime time.Time // zero if there has been none
+	mu          sync.Mutex
+	bucket      *rate.Limiter
+	rampRate    float64   // the pace that the 500/50/5 rule allows after the traffic so far
+	periodStart time.Time // when this period began
+	sent        float64   // operations in this period
+	reducedRate float64   // the pace just after the last PushBack
+	reducedAt   time.Time // zero if there has been none
 }
 
 // New returns a limiter for a cold collection. opts may be nil.
@@ -97,15 +98,15 @@ func New(opts *Options) (*Limiter, error) {
 		return nil, err
 	}
 	parts := float64(max(o.Processes, 1))
-	top := min(cmp.Or(o.Max, unlimited), unlimited) / parts
-	start := min(cmp.Or(o.Start, defaultStart)/parts, top)
+	maxRate := min(cmp.Or(o.Max, unlimited), unlimited) / parts
+	start := min(cmp.Or(o.Start, defaultStart)/parts, maxRate)
 	return &Limiter{
-		start:  start,
-		max:    top,
-		turn:   semaphore.NewWeighted(1),
-		bucket: rate.NewLimiter(rate.Limit(start), burst(start)),
-		earned: start,
-		began:  time.Now(),
+		start:       start,
+		max:         maxRate,
+		waiters:     semaphore.NewWeighted(1),
+		bucket:      rate.NewLimiter(rate.Limit(start), burst(start)),
+		rampRate:    start,
+		periodStart: time.Now(),
 	}, nil
 }
 
@@ -114,12 +115,12 @@ func New(opts *Options) (*Limiter, error) {
 // ends first, Wait returns its error and counts nothing.
 func (l *Limiter) Wait(ctx context.Context, n int) error {
 	if n < 0 {
-		return coded.Invalid("ramp: cannot wait for %d operations", n)
+		return status.Errorf(codes.InvalidArgument, "ramp: cannot wait for %d operations", n)
 	}
-	if err := l.turn.Acquire(ctx, 1); err != nil {
+	if err := l.waiters.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer l.turn.Release(1)
+	defer l.waiters.Release(1)
 	for left := n; left > 0; {
 		r, taken := l.reserve(left)
 		if delay := r.Delay(); delay > 0 {
@@ -153,8 +154,8 @@ func (l *Limiter) Record(n int) {
 func (l *Limiter) PushBack() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if now := time.Now(); now.Sub(l.cutTime) >= storm {
-		l.cutTo, l.cutTime = max(l.pace(now)/2, l.start*floor), now
+	if now := time.Now(); now.Sub(l.reducedAt) >= pushBackWindow {
+		l.reducedRate, l.reducedAt = max(l.pace(now)/2, l.start*minRateFraction), now
 	}
 }
 
@@ -165,7 +166,7 @@ func (l *Limiter) Rate() float64 {
 	return l.pace(time.Now())
 }
 
-// reserve takes up to n operations, and at most one slice, at the present pace.
+// reserve takes up to n operations, and at most one burst, at the present pace.
 func (l *Limiter) reserve(n int) (r *rate.Reservation, taken int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -177,21 +178,22 @@ func (l *Limiter) reserve(n int) (r *rate.Reservation, taken int) {
 	return l.bucket.ReserveN(now, taken), taken
 }
 
-// pace closes the periods that have ended, and returns the pace at now.
+// pace returns the pace at now. If five-minute periods have ended since the last
+// call, it first adjusts rampRate to the traffic that was sent in them.
 func (l *Limiter) pace(now time.Time) float64 {
-	if ended := int(now.Sub(l.began) / period); ended > 0 {
-		average := min(l.sent/period.Seconds(), l.earned)
-		next := max(average*growth, l.earned/growth)
+	if ended := int(now.Sub(l.periodStart) / period); ended > 0 {
+		average := min(l.sent/period.Seconds(), l.rampRate)
+		next := max(average*growth, l.rampRate/growth)
 		next /= math.Pow(growth, float64(ended-1)) // the later periods were idle
-		l.earned = min(max(next, l.start), l.max)
-		l.began, l.sent = l.began.Add(time.Duration(ended)*period), 0
+		l.rampRate = min(max(next, l.start), l.max)
+		l.periodStart, l.sent = l.periodStart.Add(time.Duration(ended)*period), 0
 	}
-	if l.cutTime.IsZero() {
-		return l.earned
+	if l.reducedAt.IsZero() {
+		return l.rampRate
 	}
-	return min(l.earned, l.cutTo*math.Exp2(now.Sub(l.cutTime).Seconds()/recovery.Seconds()))
+	return min(l.rampRate, l.reducedRate*math.Exp2(now.Sub(l.reducedAt).Seconds()/doublingTime.Seconds()))
 }
 
 func burst(pace float64) int {
-	return int(min(max(pace*slice.Seconds(), 1), math.MaxInt32))
+	return int(min(max(pace*maxBurstTime.Seconds(), 1), math.MaxInt32))
 }

@@ -11,6 +11,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/firestorex/firestorex/ramp"
 )
 
@@ -147,7 +150,7 @@ func TestBadOptions(t *testing.T) {
 		"Processes": {{Processes: -1}},
 	} {
 		for _, opts := range all {
-			if _, err := ramp.New(&opts); err == nil || !strings.HasPrefix(err.Error(), "ramp: Options."+field) {
+			if _, err := ramp.New(&opts); status.Code(err) != codes.InvalidArgument || !strings.HasPrefix(status.Convert(err).Message(), "ramp: Options."+field) {
 				t.Errorf("New(%+v) = %v, want an error about %s", opts, err, field)
 			}
 		}

@@ -19,12 +19,16 @@ func Log(logger *slog.Logger) firestorex.Observer {
 	if logger == nil {
 		logger = slog.Default()
 	}
-	return logObserver{logger}
+	return &logObserver{logger: logger}
 }
 
-type logObserver struct{ logger *slog.Logger }
+type logObserver struct {
+	logger      *slog.Logger
+	collections redact.Collections
+}
 
-func (o logObserver) Observe(ctx context.Context, e *firestorex.Event) {
+func (o *logObserver) Observe(ctx context.Context, e *firestorex.Event) {
+	collection := o.collections.Of(e) // it has to see the events that are not logged, too
 	status := statusOf(e.Err)
 	level := levelOf(e, status)
 	if !o.logger.Enabled(ctx, level) {
@@ -33,7 +37,7 @@ func (o logObserver) Observe(ctx context.Context, e *firestorex.Event) {
 	attrs := []slog.Attr{
 		slog.String("method", e.Method),
 		slog.String("database", databaseID(e.Database)),
-		slog.String("collection", redact.Name(e.Collection)),
+		slog.String("collection", redact.Name(collection)),
 		slog.String("status", status),
 		slog.Duration("duration", e.Duration),
 	}

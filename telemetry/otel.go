@@ -15,7 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/internal/coded"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/redact"
 )
 
@@ -50,13 +50,13 @@ func OpenTelemetry(opts *Options) (firestorex.Observer, error) {
 		opts = &Options{}
 	}
 	if opts.MaxCollections < 0 {
-		return nil, coded.Invalid("telemetry: Options.MaxCollections is %d, and must be zero or more", opts.MaxCollections)
+		return nil, core.Invalid("telemetry: Options.MaxCollections is %d, and must be zero or more", opts.MaxCollections)
 	}
 	o := &otelObserver{
-		tracer:      cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
-		room:        cmp.Or(opts.MaxCollections, 100),
-		collections: map[string]bool{},
-		series:      map[seriesKey]*series{},
+		tracer:         cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
+		maxCollections: cmp.Or(opts.MaxCollections, 100),
+		collections:    map[string]bool{},
+		series:         map[seriesKey]*series{},
 	}
 	meter := cmp.Or(opts.MeterProvider, otel.GetMeterProvider()).Meter(scope, metric.WithSchemaURL(semconv.SchemaURL))
 	if err := o.register(meter); err != nil {
@@ -71,11 +71,12 @@ type otelObserver struct {
 	rows     metric.Int64Histogram
 	rampRate metric.Float64Gauge
 	counters map[string]metric.Int64Counter
+	redacted redact.Collections
 
-	mu          sync.Mutex
-	room        int // for collections
-	collections map[string]bool
-	series      map[seriesKey]*series
+	mu             sync.Mutex
+	maxCollections int
+	collections    map[string]bool // the IDs that have series of their own
+	series         map[seriesKey]*series
 }
 
 func (o *otelObserver) register(meter metric.Meter) error {
@@ -148,7 +149,8 @@ func (o *otelObserver) trace(ctx context.Context, e *firestorex.Event, s *series
 
 type seriesKey struct{ method, database, collection, status string }
 
-// A series is a set of attributes, which is too costly to build for each call.
+// A series is the set of attributes for one seriesKey. It is cached because
+// building it for each call would be costly.
 type series struct {
 	name   string // for a span
 	set    attribute.Set
@@ -156,11 +158,11 @@ type series struct {
 }
 
 func (o *otelObserver) seriesOf(e *firestorex.Event) *series {
-	key := seriesKey{e.Method, databaseID(e.Database), redact.Name(e.Collection), statusOf(e.Err)}
+	key := seriesKey{e.Method, databaseID(e.Database), redact.Name(o.redacted.Of(e)), statusOf(e.Err)}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if key.collection != "" && !o.collections[key.collection] {
-		if len(o.collections) < o.room {
+		if len(o.collections) < o.maxCollections {
 			o.collections[key.collection] = true
 		} else {
 			key.collection = other

@@ -15,10 +15,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/internal/retry"
 )
 
-// outcomeUnknown stands in for the status code of a write in doubt.
+// outcomeUnknown stands in for the status code of a write that may or may not
+// have taken effect.
 const outcomeUnknown = "OUTCOME_UNKNOWN"
 
 // statusOf names the outcome of a call, as in "OK" or "NOT_FOUND".
@@ -29,7 +29,7 @@ func statusOf(err error) string {
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return code.Code(status.FromContextError(err).Code()).String()
 	default:
-		return code.Code(retry.Code(err)).String()
+		return code.Code(status.Code(err)).String()
 	}
 }
 

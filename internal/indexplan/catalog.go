@@ -7,10 +7,8 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/indexes"
+	"github.com/firestorex/firestorex/internal/query"
 )
-
-// wildcard is the field path of an override for a whole collection group.
-const wildcard = "*"
 
 // A Catalog is the indexes that a database has: the automatic ones, and those
 // of the specs added. Only Add changes it.
@@ -29,9 +27,12 @@ func NewCatalog(specs ...indexes.Spec) *Catalog {
 // Add has the effect of merging spec into the index file.
 func (c *Catalog) Add(spec indexes.Spec) {
 	for _, x := range spec.Indexes {
+		if x.APIScope != "" {
+			continue // it serves another API
+		}
 		x.Fields = x.Columns()
 		for i, f := range x.Fields {
-			x.Fields[i].FieldPath = canonical(f.FieldPath)
+			x.Fields[i].FieldPath = query.CanonicalPath(f.FieldPath)
 		}
 		c.composites[x.CollectionGroup] = append(c.composites[x.CollectionGroup], x)
 	}
@@ -60,12 +61,12 @@ func (c *Catalog) FieldIndexes(collection, path string) []indexes.FieldIndex {
 // Overridden reports whether the field has an override of its own.
 func (c *Catalog) Overridden(collection, path string) bool {
 	return slices.ContainsFunc(c.overrides[collection].FieldOverrides, func(o indexes.FieldOverride) bool {
-		return canonical(o.FieldPath) == path
+		return query.CanonicalPath(o.FieldPath) == path
 	})
 }
 
-// Leads reports whether some index is sorted by the field first.
-func (c *Catalog) Leads(collection, path string) bool {
+// LeadsAnIndex reports whether some index is sorted by the field first.
+func (c *Catalog) LeadsAnIndex(collection, path string) bool {
 	first := func(x indexes.Index) bool { return len(x.Fields) > 0 && x.Fields[0].FieldPath == path }
 	return len(c.FieldIndexes(collection, path)) > 0 || slices.ContainsFunc(c.composites[collection], first)
 }
@@ -82,6 +83,9 @@ func (c *Catalog) Serves(n Need) bool {
 	var covered []indexes.Field
 	for _, x := range slices.Concat(c.composites[n.Collection], c.singles(n)) {
 		if lead, ok := n.fits(x); ok {
+			if n.NameOrder == "" && !subset(n.Equal, lead) {
+				continue // nothing says that vector indexes can be merged
+			}
 			usable, covered = true, append(covered, lead...)
 		}
 	}
@@ -93,6 +97,9 @@ func (c *Catalog) singles(n Need) []indexes.Index {
 	var list []indexes.Index
 	for _, f := range n.Fields() {
 		for _, single := range c.FieldIndexes(n.Collection, f.FieldPath) {
+			if single.APIScope != "" {
+				continue
+			}
 			x := indexes.Index{QueryScope: single.QueryScope, Fields: []indexes.Field{
 				{FieldPath: f.FieldPath, Order: single.Order, ArrayConfig: single.ArrayConfig},
 			}}
@@ -103,18 +110,19 @@ func (c *Catalog) singles(n Need) []indexes.Index {
 	return list
 }
 
-// fits reports whether x can take part in the query, and which equalities it answers.
+// fits reports whether x can take part in the query, and which equalities it
+// answers. An index is read forwards only, so the directions have to match.
 func (n Need) fits(x indexes.Index) (lead []indexes.Field, ok bool) {
 	columns, nameOrder := x.Fields, indexes.Order("")
 	if last := len(columns) - 1; last >= 0 && columns[last].FieldPath == firestore.DocumentID {
 		columns, nameOrder = columns[:last], columns[last].Order
 	}
-	cut := len(columns) - len(n.Sort) - len(n.Aggregated)
-	if x.QueryScope != n.Scope || cut < 0 || n.NameOrder != "" && n.NameOrder != nameOrder {
+	cut := len(columns) - len(n.Sort)
+	if x.QueryScope != n.Scope || cut < 0 || n.NameOrder != nameOrder {
 		return nil, false
 	}
-	lead, sorted, rest := columns[:cut], columns[cut:cut+len(n.Sort)], columns[cut+len(n.Sort):]
-	return lead, subset(lead, n.Equal) && slices.Equal(sorted, n.Sort) && subset(n.Aggregated, rest)
+	lead = columns[:cut]
+	return lead, subset(lead, slices.Concat(n.Equal, n.pinned)) && slices.Equal(columns[cut:], n.Sort)
 }
 
 // subset reports whether all holds each field of some, in either direction.
@@ -135,23 +143,35 @@ func (c *Catalog) Lacks(n Need) indexes.Spec {
 	if c.Serves(n) {
 		return indexes.Spec{}
 	}
-	x := n.Index()
-	single := len(x.Fields) == 1 && len(n.Fields()) == 1 && x.Fields[0].VectorConfig.Dimension == 0
-	if !single && (len(n.Equal) == 0 || len(n.Equal) < len(x.Fields)) {
-		return indexes.Spec{Indexes: []indexes.Index{x}}
+	if !n.fitsSingleFieldIndexes() {
+		return indexes.Spec{Indexes: []indexes.Index{n.Index()}}
 	}
 	var spec indexes.Spec
-	for _, f := range x.Fields {
-		if !single && c.Serves(Need{Collection: n.Collection, Scope: n.Scope, Equal: []indexes.Field{f}}) {
+	for _, f := range n.Fields() {
+		if len(n.Sort) == 0 && c.Serves(Need{Collection: n.Collection, Scope: n.Scope, Equal: []indexes.Field{f}, NameOrder: n.NameOrder}) {
 			continue
 		}
+		index := indexes.FieldIndex{QueryScope: n.Scope, Order: n.NameOrder}
+		if f.ArrayConfig != "" {
+			index.Order, index.ArrayConfig = "", f.ArrayConfig
+		}
 		// An override replaces the field's indexes, so it repeats those that there are.
-		list := append(slices.Clone(c.FieldIndexes(n.Collection, f.FieldPath)),
-			indexes.FieldIndex{QueryScope: n.Scope, Order: f.Order, ArrayConfig: f.ArrayConfig})
-		spec.FieldOverrides = append(spec.FieldOverrides,
-			indexes.FieldOverride{CollectionGroup: n.Collection, FieldPath: f.FieldPath, Indexes: list})
+		spec.FieldOverrides = append(spec.FieldOverrides, indexes.FieldOverride{
+			CollectionGroup: n.Collection, FieldPath: f.FieldPath, Indexes: append(c.FieldIndexes(n.Collection, f.FieldPath), index),
+		})
 	}
 	return spec
+}
+
+// fitsSingleFieldIndexes reports whether the need can be met without a composite
+// index. A single-field index has __name__ in its field's direction, and
+// ascending if it is for an array.
+func (n Need) fitsSingleFieldIndexes() bool {
+	if len(n.Sort) > 0 {
+		return len(n.Fields()) == 1 && n.NameOrder != "" && n.Sort[0].Order == n.NameOrder
+	}
+	isArray := func(f indexes.Field) bool { return f.ArrayConfig != "" }
+	return len(n.Equal) > 0 && (n.NameOrder == indexes.Ascending || !slices.ContainsFunc(n.Equal, isArray))
 }
 
 // Missing returns what has to be added for q to run with these aggregations,

@@ -16,19 +16,24 @@ import (
 // maxDisjunctions is the most that the service accepts in a query.
 const maxDisjunctions = 30
 
-// A Need is what one disjunction of a query asks of the indexes.
+// A Need is what a query asks of the indexes. A query with OR filters has one for
+// each of its disjunctions, and runs only if all of them are served.
 type Need struct {
 	Collection string
 	Scope      indexes.Scope
 	// Equal are the fields of equality and array-contains filters. Any number of
 	// indexes may cover them between them, in any order and direction.
 	Equal []indexes.Field
-	// Sort are the fields that must follow those in each index, exactly.
+	// Sort are the fields that must follow those in each index, in exactly this
+	// order and direction: the query's orders, its inequalities, and the fields
+	// that it sums or averages.
 	Sort []indexes.Field
-	// Aggregated are the fields of sums and averages, which come after Sort.
-	Aggregated []indexes.Field
-	// NameOrder is the direction of __name__, or "" if either will do.
+	// NameOrder is the direction of __name__, which ends each index. It is "" for
+	// a nearest-neighbour query, whose index ends in the vector.
 	NameOrder indexes.Order
+	// pinned are the fields of Sort that also have an equality filter. An index
+	// may have them among its leading fields as well, but need not.
+	pinned []indexes.Field
 }
 
 // Needs returns what q needs, with the aggregations that are run over it.
@@ -42,8 +47,7 @@ func Needs(q *pb.StructuredQuery, aggregations []*pb.StructuredAggregationQuery_
 		if q.GetFrom()[0].GetAllDescendants() {
 			n.Scope = indexes.CollectionGroup
 		}
-		n.arrange(q, filters)
-		n.aggregate(aggregations)
+		n.arrange(q, filters, aggregatedFields(aggregations))
 		needs = append(needs, n)
 	}
 	return needs
@@ -51,8 +55,8 @@ func Needs(q *pb.StructuredQuery, aggregations []*pb.StructuredAggregationQuery_
 
 // NeedOf returns the need that only the required index meets.
 func NeedOf(r indexes.RequiredIndex) Need {
-	n := Need{Collection: r.CollectionGroup, Scope: r.Index.QueryScope, NameOrder: r.Index.Order}
-	fields := []indexes.Field{{FieldPath: canonical(r.FieldPath), Order: r.Index.Order, ArrayConfig: r.Index.ArrayConfig}}
+	n := Need{Collection: r.CollectionGroup, Scope: r.Index.QueryScope, NameOrder: cmp.Or(r.Index.Order, indexes.Ascending)}
+	fields := []indexes.Field{{FieldPath: query.CanonicalPath(r.FieldPath), Order: r.Index.Order, ArrayConfig: r.Index.ArrayConfig}}
 	if r.Index.Order == "" {
 		n.Equal = fields
 	} else {
@@ -61,26 +65,19 @@ func NeedOf(r indexes.RequiredIndex) Need {
 	return n
 }
 
-// An equality is a filter that an index answers from its leading fields.
-type equality struct {
-	field indexes.Field
-	// several is set for "in", whose results can still be ordered by the field.
-	several bool
-}
-
 // disjunctions returns the equalities of each branch of f's normal form, or
 // nothing if there are more branches than the service would run.
-func disjunctions(f *pb.StructuredQuery_Filter) [][]equality {
+func disjunctions(f *pb.StructuredQuery_Filter) [][]indexes.Field {
 	if f.GetCompositeFilter().GetOp() == pb.StructuredQuery_CompositeFilter_OR {
-		var branches [][]equality
+		var branches [][]indexes.Field
 		for _, child := range f.GetCompositeFilter().GetFilters() {
 			branches = append(branches, disjunctions(child)...)
 		}
 		return branches
 	}
-	branches := [][]equality{equalities(f)}
+	branches := [][]indexes.Field{equalities(f)}
 	for _, child := range f.GetCompositeFilter().GetFilters() {
-		var product [][]equality
+		var product [][]indexes.Field
 		for _, right := range disjunctions(child) {
 			for _, left := range branches {
 				product = append(product, slices.Concat(left, right))
@@ -93,77 +90,89 @@ func disjunctions(f *pb.StructuredQuery_Filter) [][]equality {
 	return branches
 }
 
-func equalities(f *pb.StructuredQuery_Filter) []equality {
+// equalities returns the field of f if f is a filter that an index answers from
+// its leading fields.
+func equalities(f *pb.StructuredQuery_Filter) []indexes.Field {
 	path := f.GetFieldFilter().GetField().GetFieldPath()
-	switch op := f.GetFieldFilter().GetOp(); op {
+	switch f.GetFieldFilter().GetOp() {
 	case pb.StructuredQuery_FieldFilter_EQUAL, pb.StructuredQuery_FieldFilter_IN:
-		return []equality{{ordered(path, indexes.Ascending), op == pb.StructuredQuery_FieldFilter_IN}}
+		return []indexes.Field{ordered(path, indexes.Ascending)}
 	case pb.StructuredQuery_FieldFilter_ARRAY_CONTAINS, pb.StructuredQuery_FieldFilter_ARRAY_CONTAINS_ANY:
-		return []equality{{field: indexes.Field{FieldPath: canonical(path), ArrayConfig: indexes.Contains}}}
+		return []indexes.Field{{FieldPath: query.CanonicalPath(path), ArrayConfig: indexes.Contains}}
 	}
 	switch f.GetUnaryFilter().GetOp() {
 	case pb.StructuredQuery_UnaryFilter_IS_NULL, pb.StructuredQuery_UnaryFilter_IS_NAN:
-		return []equality{{field: ordered(f.GetUnaryFilter().GetField().GetFieldPath(), indexes.Ascending)}}
+		return []indexes.Field{ordered(f.GetUnaryFilter().GetField().GetFieldPath(), indexes.Ascending)}
 	}
 	return nil
 }
 
-// arrange shares the fields of q out between Equal and Sort.
-func (n *Need) arrange(q *pb.StructuredQuery, filters []equality) {
+// arrange puts each field that q uses into Sort if the results are ordered by
+// it, and into Equal otherwise. An equality does not take a field out of the
+// order: production asks for the index (a, d) for "a == 1 && d == 10 ORDER BY d".
+func (n *Need) arrange(q *pb.StructuredQuery, equalities []indexes.Field, aggregated []string) {
 	for _, o := range query.Order(q) {
-		path := canonical(o.GetField().GetFieldPath())
-		direction := indexes.Order(o.GetDirection().String())
-		if path == firestore.DocumentID {
-			n.NameOrder = direction
+		f := ordered(o.GetField().GetFieldPath(), indexes.Order(o.GetDirection().String()))
+		if f.FieldPath == firestore.DocumentID {
+			n.NameOrder = f.Order
 			break
 		}
-		if !slices.Contains(filters, equality{field: ordered(path, indexes.Ascending)}) {
-			n.Sort = append(n.Sort, ordered(path, direction))
+		n.Sort = append(n.Sort, f)
+	}
+	// A sum or an average reads its field from the index, as if it were the last order.
+	for _, path := range aggregated {
+		if !hasPath(n.Sort, path) {
+			n.Sort = append(n.Sort, ordered(path, n.NameOrder))
 		}
 	}
-	for _, f := range filters {
-		sorted := f.several && hasPath(n.Sort, f.field.FieldPath)
-		if !sorted && f.field.FieldPath != firestore.DocumentID && !slices.Contains(n.Equal, f.field) {
-			n.Equal = append(n.Equal, f.field)
+	for _, f := range equalities {
+		switch {
+		case f.FieldPath == firestore.DocumentID, slices.Contains(n.Equal, f):
+		case f.ArrayConfig == "" && hasPath(n.Sort, f.FieldPath):
+			n.pinned = append(n.pinned, f)
+		default:
+			n.Equal = append(n.Equal, f)
 		}
 	}
 	slices.SortFunc(n.Equal, func(a, b indexes.Field) int {
 		return cmp.Or(cmp.Compare(b.ArrayConfig, a.ArrayConfig), cmp.Compare(a.FieldPath, b.FieldPath))
 	})
 	if nearest := q.GetFindNearest(); nearest != nil {
-		vector := nearest.GetQueryVector().GetMapValue().GetFields()["value"].GetArrayValue().GetValues()
 		n.Sort = append(n.Sort, indexes.Field{
-			FieldPath:    canonical(nearest.GetVectorField().GetFieldPath()),
-			VectorConfig: indexes.VectorConfig{Dimension: max(len(vector), 1)},
+			FieldPath:    query.CanonicalPath(nearest.GetVectorField().GetFieldPath()),
+			VectorConfig: indexes.VectorConfig{Dimension: max(Dimension(nearest), 1)},
 		})
 		n.NameOrder = ""
 	}
-	if len(n.Sort) == 0 && len(n.Equal) > 0 {
-		n.NameOrder = ""
-	}
 }
 
-func (n *Need) aggregate(aggregations []*pb.StructuredAggregationQuery_Aggregation) {
+// Dimension returns the length of the vector that a nearest-neighbour query looks for.
+func Dimension(nearest *pb.StructuredQuery_FindNearest) int {
+	return len(nearest.GetQueryVector().GetMapValue().GetFields()["value"].GetArrayValue().GetValues())
+}
+
+// aggregatedFields returns the paths of the fields that are summed or averaged, sorted.
+func aggregatedFields(aggregations []*pb.StructuredAggregationQuery_Aggregation) []string {
+	var paths []string
 	for _, a := range aggregations {
-		path := canonical(cmp.Or(a.GetSum().GetField().GetFieldPath(), a.GetAvg().GetField().GetFieldPath()))
-		if path != "" && !hasPath(n.Fields(), path) {
-			n.Aggregated = append(n.Aggregated, ordered(path, cmp.Or(n.NameOrder, indexes.Ascending)))
+		if path := cmp.Or(a.GetSum().GetField().GetFieldPath(), a.GetAvg().GetField().GetFieldPath()); path != "" {
+			paths = append(paths, query.CanonicalPath(path))
 		}
 	}
-	if len(n.Aggregated) > 0 {
-		slices.SortFunc(n.Aggregated, func(a, b indexes.Field) int { return cmp.Compare(a.FieldPath, b.FieldPath) })
-		n.NameOrder = ""
-	}
+	slices.Sort(paths)
+	return paths
 }
 
 // Fields returns every field that the query uses, in the order of its index.
-func (n Need) Fields() []indexes.Field { return slices.Concat(n.Equal, n.Sort, n.Aggregated) }
+func (n Need) Fields() []indexes.Field { return slices.Concat(n.Equal, n.Sort) }
 
-// Index returns the one index that would serve the need alone.
+// Index returns the one index that would serve the need alone. It names
+// __name__ only if the service would not add it in the right direction.
 func (n Need) Index() indexes.Index {
 	x := indexes.Index{CollectionGroup: n.Collection, QueryScope: n.Scope, Fields: n.Fields()}
-	if n.NameOrder != "" && (len(n.Sort) == 0 || n.Sort[len(n.Sort)-1].Order != n.NameOrder) {
-		x.Fields = append(x.Fields, ordered(firestore.DocumentID, n.NameOrder))
+	name := ordered(firestore.DocumentID, n.NameOrder)
+	if n.NameOrder != "" && !slices.Contains(x.Columns(), name) {
+		x.Fields = append(x.Fields, name)
 	}
 	return x
 }
@@ -180,18 +189,9 @@ func (n Need) Reversed() Need {
 }
 
 func ordered(path string, order indexes.Order) indexes.Field {
-	return indexes.Field{FieldPath: canonical(path), Order: order}
+	return indexes.Field{FieldPath: query.CanonicalPath(path), Order: order}
 }
 
 func hasPath(fields []indexes.Field, path string) bool {
 	return slices.ContainsFunc(fields, func(f indexes.Field) bool { return f.FieldPath == path })
-}
-
-// canonical gives the spellings of a field path one form.
-func canonical(path string) string {
-	names, err := query.SplitPath(path)
-	if err != nil || path == wildcard {
-		return path
-	}
-	return query.JoinPath(names...)
 }

@@ -20,6 +20,8 @@ const maxName = 100
 var (
 	// The domain may lack its dots: people replace them, and field paths split at them.
 	email = regexp.MustCompile(`[^\s@](@|%40)(\pL|[\d-]+([.,_]\pL|\pL{2}))`)
+	// An address such as name@163.com, after it was cut at its dot.
+	numericDomain = regexp.MustCompile(`(@|%40)[\d-]+$`)
 	// Bare digits are left out, since they are more often a time or a serial number.
 	phone = regexp.MustCompile(`^(` +
 		`\+[1-9]([ .()-]{0,2}\d){7,14}` + // +44 20 7946 0958
@@ -44,7 +46,7 @@ func Personal(name string) string {
 			}
 		}
 		i--
-		// The counts keep almost every ID away from the regular expression.
+		// Counting digits first spares almost every ID the slow regular expression.
 		if digits >= 8 && digits < end-start && (name[start] == '+' || digits >= 10 && digits <= 11 && standsAlone(name, start, end)) &&
 			phone.MatchString(name[start:end]) {
 			return Phone
@@ -53,7 +55,7 @@ func Personal(name string) string {
 	return ""
 }
 
-// standsAlone reports whether name[start:end] is more than a piece of a word.
+// standsAlone reports whether name[start:end] has no letter directly before or after it.
 func standsAlone(name string, start, end int) bool {
 	return (start == 0 || !isLetter(name[start-1])) && (end == len(name) || !isLetter(name[end]))
 }
@@ -66,13 +68,23 @@ func isLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'z' }
 // memory with name.
 func Name(name string) string {
 	if kind := Personal(name); kind != "" {
-		return "<" + kind + ">"
+		return placeholder(kind)
+	}
+	if hasAtSign(name) && numericDomain.MatchString(name) {
+		return placeholder(Email)
 	}
 	if len(name) >= 7 && strings.Trim(name, "0123456789") == "" {
-		return "<number>"
+		return placeholder("number")
 	}
 	if len(name) > maxName {
 		name = name[:maxName] + "…"
 	}
 	return strings.Clone(strings.ToValidUTF8(name, "?"))
+}
+
+func placeholder(kind string) string { return "<" + kind + ">" }
+
+// IsPlaceholder reports whether name has the form in which this package hides one.
+func IsPlaceholder(name string) bool {
+	return strings.HasPrefix(name, "<") && strings.HasSuffix(name, ">")
 }

@@ -1,6 +1,7 @@
 package redact_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -50,6 +51,19 @@ func TestName(t *testing.T) {
 	} {
 		if got := redact.Name(name); got != want {
 			t.Errorf("Name(%.20q) = %q, want %q", name, got, want)
+		}
+	}
+}
+
+func TestValuesHidesAPersonalFieldPath(t *testing.T) {
+	t.Parallel()
+	for text, shown := range map[string]bool{
+		`firestore: "members.liwei@163.com/x" contains an invalid rune`:    false,
+		"firestore: field [members liwei@163 com] cannot be used with [m]": false,
+		`firestore: "a/b" contains an invalid rune`:                        true,
+	} {
+		if got := redact.Values(errors.New(text)); strings.HasSuffix(text, got) != shown {
+			t.Errorf("Values(%q) = %q", text, got)
 		}
 	}
 }

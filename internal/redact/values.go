@@ -21,6 +21,8 @@ func Values(err error) string {
 	text := cause.Error()
 	where := strings.TrimSuffix(err.Error(), text) // the struct fields that lead to the fault
 	switch {
+	case hasAtSign(where+text) || Personal(where+text) != "":
+		return "a value or a field path is not valid; it is not shown because it looks personal"
 	case valueFree.MatchString(text):
 		return where + strings.TrimPrefix(text, "firestore: ")
 	case strings.HasPrefix(text, "firestore: transforms cannot occur in an array"):

@@ -1,0 +1,100 @@
+package redact
+
+import (
+	"slices"
+	"strings"
+)
+
+// Personal data that a program puts into a path is cut at its own dots or
+// slashes, and the pieces no longer look personal one by one. The functions in
+// this file judge a path as a whole.
+
+// SplitField returns the kind of personal data that seems to have been cut at
+// its dots into some of the names of a field path, or "". No name of such a path
+// may be shown: nothing tells where the part before an @ began.
+func SplitField(names []string) string {
+	for _, name := range names {
+		// A name that still has its dots, or commas in their place, was not cut.
+		if hasAtSign(name) && !strings.ContainsAny(name, ".,") {
+			return Email
+		}
+	}
+	if len(phonePieces(names)) > 0 {
+		return Phone
+	}
+	return ""
+}
+
+// hasAtSign reports whether name has an @ that follows other text, unlike "@type".
+func hasAtSign(name string) bool {
+	return strings.LastIndexByte(name, '@') > 0 || strings.LastIndex(name, "%40") > 0
+}
+
+// phonePieces returns the positions of neighbouring names that together spell a
+// phone number.
+func phonePieces(names []string) (positions []int) {
+	for start, end := 0, 1; end <= len(names); end++ {
+		if end < len(names) && digitsMeet(names[end-1], names[end]) {
+			continue
+		}
+		if run := names[start:end]; len(run) > 1 && holdsPhone(run) {
+			for i := range run {
+				positions = append(positions, start+i)
+			}
+		}
+		start = end
+	}
+	return positions
+}
+
+func digitsMeet(left, right string) bool {
+	left = strings.TrimSuffix(left, ")")
+	return left != "" && right != "" && isDigit(left[len(left)-1]) && isDigit(right[0])
+}
+
+// holdsPhone tries each stretch of the run, because an array position or another
+// number may stand next to the phone number.
+func holdsPhone(run []string) bool {
+	const mostPieces = 6
+	for start := range run {
+		for end := start + 2; end <= min(start+mostPieces, len(run)); end++ {
+			if Personal(strings.Join(run[start:end], " ")) == Phone {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Path returns the segments of a relative path as they may be shown. It is
+// [Name] for each segment, and also hides a phone number that spans several.
+func Path(path string) []string {
+	segments := strings.Split(path, "/")
+	pieces := phonePieces(segments)
+	for i, segment := range segments {
+		if segments[i] = Name(segment); slices.Contains(pieces, i) {
+			segments[i] = placeholder(Phone)
+		}
+	}
+	return segments
+}
+
+// CollectionOf returns the ID of a document's collection, or a placeholder if
+// the rest of the document's relative path shows that the ID is part of something
+// that must be hidden. The caller still has to pass the result through [Name].
+func CollectionOf(path string) string {
+	var buffer [8]string
+	segments := slices.AppendSeq(buffer[:0], strings.SplitSeq(path, "/"))
+	last := len(segments) - 2
+	switch {
+	case last < 0:
+		return ""
+	case last%2 == 1:
+		// A document ID held a slash, and what looks like the collection is a piece of it.
+		return placeholder("document ID")
+	case slices.Contains(phonePieces(segments), last):
+		return placeholder(Phone)
+	default:
+		return segments[last]
+	}
+}
