@@ -1,0 +1,57 @@
+package vet
+
+import (
+	"go/ast"
+	"go/types"
+	"slices"
+
+	"github.com/firestorex/firestorex/vet/internal/source"
+)
+
+// orderMethods copy a query's list of orders. All other methods share the list
+// with the query that they were called on.
+var orderMethods = []string{"Query.OrderBy", "Query.OrderByPath"}
+
+// checkLimitToLast reports a query that runs after a LimitToLast query with the
+// same list of orders. The SDK reverses that list in place.
+func (p *pass) checkLimitToLast() {
+	type run struct {
+		source.Call
+		queryHistory
+		isLimitToLast bool
+	}
+	var runs []run
+	for call := range p.Calls("Query.Documents", "Transaction.Documents") {
+		query := call.Receiver
+		if call.Is("Transaction.Documents") {
+			query = call.Args[0]
+		}
+		// Limit undoes an earlier LimitToLast.
+		runs = append(runs, run{call, p.history(query, orderMethods...), p.history(query, "Query.Limit").has("Query.LimitToLast")})
+	}
+	for _, first := range runs {
+		if !first.isLimitToLast {
+			continue
+		}
+		for _, second := range runs {
+			for _, v := range first.variables {
+				if slices.Contains(second.variables, v) && p.Reaches(first.CallExpr, second.CallExpr, p.rebuilds(v)...) {
+					p.reportf(second.Method(), "this query runs in the opposite order, because running the LimitToLast query on line %d "+
+						"reverses the orders that they share; call OrderBy anew for each run, or use Repo's Query.LimitToLast", p.line(first.Method().Pos()))
+				}
+			}
+		}
+	}
+}
+
+// rebuilds returns the assignments that give the query v a list of orders other
+// than the one it had.
+func (p *pass) rebuilds(v *types.Var) []ast.Node {
+	var nodes []ast.Node
+	for _, assignment := range p.Assignments(v) {
+		if assignment.Value == nil || !slices.Contains(p.history(assignment.Value, orderMethods...).variables, v) {
+			nodes = append(nodes, assignment.Node)
+		}
+	}
+	return nodes
+}
