@@ -21,7 +21,8 @@ import (
 // A Client reaches one database. It is safe for concurrent use.
 type Client struct {
 	*shared
-	own bool
+	own   bool
+	route *routing // nil unless the client comes from [Client.Routed]
 }
 
 // shared is what a Client and its [Client.Own] view have in common.
@@ -73,7 +74,7 @@ func OfSDK(official *firestore.Client) (*Client, error) {
 
 // Own returns a view of c whose calls are reported to observers as the library's
 // own housekeeping. They are billed like any other, but are no reason for advice.
-func (c *Client) Own() *Client { return &Client{shared: c.shared, own: true} }
+func (c *Client) Own() *Client { return &Client{shared: c.shared, own: true, route: c.route} }
 
 // Database returns "projects/P/databases/D".
 func (c *Client) Database() string { return c.database }
@@ -116,7 +117,12 @@ func (c *Client) Caller(ctx context.Context) (string, bool) { return c.transport
 
 // State returns the one value of type S that belongs to c, which starts as the
 // zero value. A package keeps there what all its users of one client share.
-func State[S any](c *Client) *S { return stateIn[S](&c.state) }
+func State[S any](c *Client) *S {
+	if c.route != nil {
+		return stateIn[S](&c.route.state)
+	}
+	return stateIn[S](&c.state)
+}
 
 func stateIn[S any](states *sync.Map) *S {
 	key := (*S)(nil)

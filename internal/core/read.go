@@ -70,6 +70,10 @@ func (c *Client) GetEach(ctx context.Context, names []string, opts *ReadOptions)
 		if len(names) == 0 {
 			return
 		}
+		if c.route != nil {
+			c.getRouted(ctx, names, opts, yield)
+			return
+		}
 		ctx, cancel := context.WithCancel(c.marked(ctx))
 		defer cancel()
 		req := &pb.BatchGetDocumentsRequest{Database: c.database, Documents: names, Mask: opts.Mask}
@@ -92,6 +96,10 @@ func (c *Client) GetEach(ctx context.Context, names []string, opts *ReadOptions)
 func (c *Client) Query(ctx context.Context, parent string, q *pb.StructuredQuery, opts *ReadOptions) iter.Seq2[Row, error] {
 	opts = cmp.Or(opts, &ReadOptions{})
 	return func(yield func(Row, error) bool) {
+		if err := c.CheckQuery(ctx); err != nil {
+			yield(Row{}, err)
+			return
+		}
 		ctx, cancel := context.WithCancel(c.marked(ctx))
 		defer cancel()
 		req := &pb.RunQueryRequest{Parent: parent, QueryType: &pb.RunQueryRequest_StructuredQuery{StructuredQuery: q}}
@@ -111,6 +119,9 @@ func (c *Client) Query(ctx context.Context, parent string, q *pb.StructuredQuery
 // Aggregate runs q under parent, and returns its values by alias, and its read time.
 func (c *Client) Aggregate(ctx context.Context, parent string, q *pb.StructuredAggregationQuery, opts *ReadOptions) (values map[string]*pb.Value, readTime time.Time, err error) {
 	opts = cmp.Or(opts, &ReadOptions{})
+	if err := c.CheckQuery(ctx); err != nil {
+		return nil, time.Time{}, err
+	}
 	req := &pb.RunAggregationQueryRequest{Parent: parent, QueryType: &pb.RunAggregationQueryRequest_StructuredAggregationQuery{StructuredAggregationQuery: q}}
 	if opts.Tx != nil {
 		req.ConsistencySelector = &pb.RunAggregationQueryRequest_Transaction{Transaction: opts.Tx.id}

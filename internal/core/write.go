@@ -38,6 +38,9 @@ type CommitOptions struct {
 // packed. The error matches [ErrNotFound] or [ErrConflict] if, and only if, the
 // commit certainly failed on the precondition of a document.
 func (c *Client) Commit(ctx context.Context, writes []*pb.Write, opts *CommitOptions) (*pb.CommitResponse, error) {
+	if c.route != nil {
+		return c.route.Commit(ctx, writes, opts)
+	}
 	opts = cmp.Or(opts, &CommitOptions{})
 	call := c.marked(ctx)
 	if opts.Fresh != "" {
