@@ -89,7 +89,7 @@ func (p *pass) endsEarly(loop inspector.Cursor) bool {
 		for c := exit; c != loop; c = c.Parent() {
 			switch s := c.Node().(type) {
 			case *ast.IfStmt:
-				onFailure = onFailure || isAboutFailure(s.Cond) || source.Contains(s.Cond, func(e ast.Expr) bool { return p.Types[e].IsNil() })
+				onFailure = onFailure || isAboutFailure(s.Cond) || source.Contains(s.Cond, p.isSanityCheck)
 			case *ast.SwitchStmt:
 				onFailure = onFailure || isAboutFailure(s)
 			case *ast.SelectStmt: // It most often waits for the context to end.
@@ -101,6 +101,13 @@ func (p *pass) endsEarly(loop inspector.Cursor) bool {
 		}
 	}
 	return false
+}
+
+// isSanityCheck reports whether e is part of a test for a nil or missing result,
+// which a query does not return.
+func (p *pass) isSanityCheck(e ast.Expr) bool {
+	call, ok := p.AsCall(e)
+	return p.Types[e].IsNil() || ok && call.Is("DocumentSnapshot.Exists")
 }
 
 // deferStop adds a deferred Stop after the statement that makes an iterator. It

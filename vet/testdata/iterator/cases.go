@@ -58,7 +58,10 @@ func closed(ctx context.Context, q firestore.Query, keep func(*firestore.Documen
 			break
 		}
 		if !snap.Exists() {
-			return nil, errors.New("missing")
+			return nil, nil
+		}
+		if snap.Ref.ID == "forbidden" {
+			return nil, errors.New("forbidden")
 		}
 		switch snap.Ref.ID {
 		case "skipped":
