@@ -1,0 +1,420 @@
+package codec
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/genproto/googleapis/type/latlng"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/firestorex/firestorex/internal/wire"
+)
+
+const (
+	// maxDepth is how deep the service lets maps and arrays nest inside a document.
+	maxDepth = 20
+	// maxIndirections bounds the pointers, interfaces and marshalers on the way to
+	// one value. They can form a cycle that passes through no map or array.
+	maxIndirections = 200
+	// maxEncodedSize is more than any request can carry. Without it, a small value
+	// whose parts are shared many times over could fill the memory.
+	maxEncodedSize = 16 << 20
+)
+
+// An encoder writes one Go value as the bytes of a Value message. A value that
+// consists only of transforms writes no bytes.
+type encoder struct {
+	buffer
+	plans        *planner
+	path         []step // from the document to the value that is being written
+	indirections int
+
+	transforms []*pb.DocumentTransform_FieldTransform
+	otherBytes int        // roughly what the write holds outside the buffer
+	bare       bool       // the value is not a field of a write, so it can hold no transform
+	stamped    [][]string // the paths that get the server's time, whatever they hold
+	shape      *Shape     // of the document, if transforms are to be checked against it
+}
+
+var encoders = sync.Pool{New: func() any { return new(encoder) }}
+
+// newEncoder returns an encoder whose bytes are valid until its release.
+func newEncoder(plans *planner) *encoder {
+	e := encoders.Get().(*encoder)
+	e.plans = plans
+	return e
+}
+
+func (e *encoder) release() {
+	const largestKept = 2 << 20
+	if cap(e.bytes) <= largestKept {
+		clear(e.path[:cap(e.path)])
+		*e = encoder{buffer: buffer{e.bytes[:0]}, path: e.path[:0]}
+		encoders.Put(e)
+	}
+}
+
+// MarshalValue returns v as one value, such as the operand of a filter. v cannot
+// hold a sentinel or a transform.
+func (c *Codec) MarshalValue(v any) (*pb.Value, error) {
+	e := newEncoder(c.plans)
+	defer e.release()
+	e.bare, e.path = true, append(e.path, step{private: true})
+	if err := e.dynamic(v, asField); err != nil {
+		return nil, err
+	}
+	return parseValue(e.bytes)
+}
+
+func parseValue(b []byte) (*pb.Value, error) {
+	value := &pb.Value{}
+	if err := proto.Unmarshal(b, value); err != nil {
+		return nil, invalidf("%v", err)
+	}
+	return value, nil
+}
+
+// refusef returns the error for the value that is being written.
+func (e *encoder) refusef(format string, args ...any) *invalidError {
+	path := showSteps(e.path)
+	if path == "*" { // a value alone
+		path = ""
+	}
+	return &invalidError{text: "codec: cannot store " + subject(path) + ": " + fmt.Sprintf(format, args...)}
+}
+
+func (e *encoder) methodFailed(method string, t reflect.Type, cause error) error {
+	err := e.refusef(methodFailed, method, t)
+	err.cause = cause
+	return err
+}
+
+// dynamic writes a value whose type is known only now. The cases are shortcuts
+// for what maps and slices of any usually hold.
+func (e *encoder) dynamic(v any, u usage) error {
+	switch x := v.(type) {
+	case nil:
+		e.null()
+	case string:
+		return e.text(wire.StringKind, x)
+	case bool:
+		e.boolean(x)
+	case int:
+		e.integer(int64(x))
+	case int64:
+		e.integer(x)
+	case float64:
+		e.double(x)
+	default:
+		value := reflect.ValueOf(v)
+		return e.indirect(e.plans.planFor(value.Type(), u), value)
+	}
+	return nil
+}
+
+// indirect writes a value that stands in for another, such as for a pointer to it.
+func (e *encoder) indirect(p *plan, v reflect.Value) error {
+	if e.indirections++; e.indirections > maxIndirections {
+		return e.refusef(leadsToItself)
+	}
+	err := e.value(p, v)
+	e.indirections--
+	return err
+}
+
+const leadsToItself = "it leads back to itself, through pointers or through MarshalFirestore"
+
+func (e *encoder) value(p *plan, v reflect.Value) error {
+	if p.form > bytesForm && p.form != marshalerForm && isNil(v) {
+		e.null()
+		return nil
+	}
+	switch p.form {
+	case boolForm:
+		e.boolean(v.Bool())
+	case intForm:
+		e.integer(v.Int())
+	case uintForm:
+		if v.Uint() > math.MaxInt64 {
+			return e.refusef("the %v is larger than Firestore's largest integer, 2^63-1; store it as a string", p.typ)
+		}
+		e.integer(int64(v.Uint()))
+	case floatForm:
+		e.double(v.Float())
+	case stringForm:
+		return e.text(wire.StringKind, v.String())
+	case bytesForm:
+		e.blob(wire.BytesKind, v.Bytes())
+	case timeForm:
+		return e.time(timeOf(v))
+	case protoTimeForm:
+		t, _ := reflect.TypeAssert[*timestamppb.Timestamp](v)
+		if !t.IsValid() {
+			return e.refusef("the timestamp is not valid")
+		}
+		e.timestamp(t.AsTime())
+	case geoPointForm:
+		point, _ := reflect.TypeAssert[*latlng.LatLng](v)
+		e.geoPoint(point.GetLatitude(), point.GetLongitude())
+	case referenceForm:
+		ref, _ := reflect.TypeAssert[*firestore.DocumentRef](v)
+		return e.text(wire.ReferenceKind, ref.Path)
+	case vectorForm:
+		return e.vector(v)
+	case bsonForm:
+		return e.dynamic(bsonToMap(v.Interface()), asField)
+	case operationForm:
+		return e.operation(v.Interface())
+	case pointerForm:
+		return e.indirect(p.elem, v.Elem())
+	case interfaceForm:
+		return e.dynamic(v.Interface(), p.usage)
+	case arrayForm:
+		return e.array(p, v)
+	case mapForm:
+		return e.mapOf(func() error { return e.mapEntries(p, v) })
+	case structForm:
+		return e.mapOf(func() error { return e.structEntries(p.fields, v) })
+	case textForm:
+		text, err := marshalText(v)
+		if err != nil {
+			return e.methodFailed("MarshalText", p.typ, err)
+		}
+		if !utf8.Valid(text) {
+			return e.refusef("the MarshalText of %v returned text that is not UTF-8", p.typ)
+		}
+		e.blob(wire.StringKind, text)
+	case marshalerForm, convertedForm:
+		storedPlan, stored, err := e.substitute(p, v)
+		if err != nil {
+			return err
+		}
+		return e.indirect(storedPlan, stored)
+	case refusedForm:
+		return e.refusef("%s", p.refusal)
+	}
+	return nil
+}
+
+// substitute returns what a marshaler or a conversion stores in place of v.
+func (e *encoder) substitute(p *plan, v reflect.Value) (*plan, reflect.Value, error) {
+	if p.form == convertedForm {
+		err := callUser(func() (err error) { v, err = p.conversion.toStored(v); return err })
+		if err != nil {
+			return nil, v, e.methodFailed("registered conversion", p.typ, err)
+		}
+		return p.elem, v, nil
+	}
+	var stored any
+	err := callUser(func() (err error) { stored, err = methods[Marshaler](v).MarshalFirestore(); return err })
+	if err != nil {
+		return nil, v, e.methodFailed("MarshalFirestore", p.typ, err)
+	}
+	return e.plans.planFor(anyType, asField), reflect.ValueOf(&stored).Elem(), nil
+}
+
+func (e *encoder) text(kind wire.Kind, s string) error {
+	if !utf8.ValidString(s) {
+		return e.refusef("the string is not UTF-8; store it as []byte")
+	}
+	e.stringField(protowire.Number(kind), s)
+	return nil
+}
+
+func (e *encoder) time(t time.Time) error {
+	if !isStorableTime(t.Unix()) {
+		return e.refusef("the time is outside the years 1 to 9999")
+	}
+	e.timestamp(t)
+	return nil
+}
+
+// timeOf returns the value of a time.Time, or of a type that is defined as one.
+func timeOf(v reflect.Value) time.Time {
+	if v.Type() != timeType {
+		v = v.Convert(timeType)
+	}
+	t, _ := reflect.TypeAssert[time.Time](v)
+	return t
+}
+
+// checkLimits is called before each map and each array.
+func (e *encoder) checkLimits() error {
+	if len(e.path) > maxDepth {
+		return e.refusef("maps and arrays nest more than %d deep, which Firestore does not allow; does the value contain itself?", maxDepth)
+	}
+	return e.checkSize()
+}
+
+func (e *encoder) checkSize() error {
+	if len(e.bytes)+e.otherBytes > maxEncodedSize {
+		return invalidf("the document is too large: it takes more than %d MiB", maxEncodedSize>>20)
+	}
+	return nil
+}
+
+func (e *encoder) array(p *plan, v reflect.Value) error {
+	if err := e.checkLimits(); err != nil {
+		return err
+	}
+	start, last := e.openKind(wire.ArrayKind), len(e.path)
+	e.path = append(e.path, step{inArray: true})
+	for i := range v.Len() {
+		e.path[last].index = i
+		element := e.open(arrayElements)
+		if err := e.value(p.elem, v.Index(i)); err != nil {
+			return err
+		}
+		e.close(element)
+		if err := e.checkSize(); err != nil {
+			return err
+		}
+	}
+	e.path = e.path[:last]
+	e.close(start)
+	return nil
+}
+
+// A vector is stored as a map with these two fields.
+const (
+	vectorTypeField  = "__type__"
+	vectorTypeName   = "__vector__"
+	vectorValueField = "value"
+)
+
+func (e *encoder) vector(v reflect.Value) error {
+	return e.mapOf(func() error {
+		entry := e.openEntry(vectorTypeField)
+		e.stringField(protowire.Number(wire.StringKind), vectorTypeName)
+		e.closeEntry(entry)
+
+		entry = e.openEntry(vectorValueField)
+		array := e.openKind(wire.ArrayKind)
+		for i := range v.Len() {
+			element := e.open(arrayElements)
+			e.double(v.Index(i).Float())
+			e.close(element)
+		}
+		e.close(array)
+		e.closeEntry(entry)
+		return nil
+	})
+}
+
+// mapOf writes the map whose entries writeEntries writes. Like the SDK, it leaves
+// out a map that holds nothing but transforms, since those create it.
+func (e *encoder) mapOf(writeEntries func() error) error {
+	if err := e.checkLimits(); err != nil {
+		return err
+	}
+	before, transformsBefore := len(e.bytes), len(e.transforms)
+	start := e.openKind(wire.MapKind)
+	if err := writeEntries(); err != nil {
+		return err
+	}
+	if len(e.bytes) == start && len(e.transforms) > transformsBefore {
+		e.bytes = e.bytes[:before]
+	} else {
+		e.close(start)
+	}
+	return nil
+}
+
+// entry writes one entry of a map, whose value writeValue writes.
+func (e *encoder) entry(s step, writeValue func() error) error {
+	e.path = append(e.path, s)
+	entry := e.openEntry(s.name)
+	if err := writeValue(); err != nil {
+		return err
+	}
+	e.closeEntry(entry)
+	e.path = e.path[:len(e.path)-1]
+	return e.checkSize()
+}
+
+// keyedEntry is entry for a name that comes from a value, and so needs checking.
+func (e *encoder) keyedEntry(s step, writeValue func() error) error {
+	if !utf8.ValidString(s.name) {
+		return e.refusef("one of its keys is not UTF-8")
+	}
+	return e.entry(s, writeValue)
+}
+
+// hasPrivateKeys reports whether errors must not show the keys of p's map. Those
+// of a document, or of a map of any, are names of fields. Others may be data.
+func (p *plan) hasPrivateKeys() bool { return p.usage != asDocument && p.elem.form != interfaceForm }
+
+func (e *encoder) mapEntries(p *plan, v reflect.Value) error {
+	if p.typ == anyMapType { // the commonest map needs no reflection
+		m, _ := reflect.TypeAssert[map[string]any](v)
+		for name, value := range m {
+			if err := e.keyedEntry(step{name: name}, func() error { return e.dynamic(value, p.elem.usage) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	var taken map[string]bool // only MarshalText can give two keys one name
+	if p.keys == textKeys {
+		taken = make(map[string]bool, v.Len())
+	}
+	key, value := reflect.New(p.typ.Key()).Elem(), reflect.New(p.typ.Elem()).Elem()
+	for iter := v.MapRange(); iter.Next(); {
+		key.SetIterKey(iter)
+		value.SetIterValue(iter)
+		name, err := p.keys.format(key)
+		if err != nil {
+			return e.methodFailed("MarshalText", key.Type(), err)
+		}
+		if taken != nil {
+			if taken[name] {
+				return e.refusef("two of its keys have the same text, so one would be lost")
+			}
+			taken[name] = true
+		}
+		if err := e.keyedEntry(step{name: name, private: p.hasPrivateKeys()}, func() error { return e.value(p.elem, value) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *encoder) structEntries(s *structPlan, v reflect.Value) error {
+	for _, f := range s.stored {
+		if fv, ok := f.in(v); ok {
+			if err := e.entry(step{name: f.name}, func() error { return e.field(f, fv) }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// field writes v, which is the value of f, unless f's tags say otherwise.
+func (e *encoder) field(f *field, v reflect.Value) error {
+	switch {
+	case f.updatedAt && e.atStampedPath():
+		return nil // the write stamps it at the end
+	case f.serverTimestamp && isUnsetTime(v):
+		return e.operation(firestore.ServerTimestamp)
+	case f.omitEmpty && isEmpty(v):
+		return nil
+	case f.omitZero:
+		if zero, err := isZero(v); err != nil {
+			return e.methodFailed("IsZero", v.Type(), err)
+		} else if zero {
+			return nil
+		}
+	}
+	return e.value(f.plan, v)
+}
+
+func isUnsetTime(v reflect.Value) bool { return isNil(v) || timeOf(reflect.Indirect(v)).IsZero() }

@@ -1,0 +1,235 @@
+package codec
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// A structPlan lists the fields of a struct, with those of embedded structs among them.
+type structPlan struct {
+	stored []*field // in the order of their declaration
+	byName map[string]*field
+
+	hasHiddenData bool // some field is unexported
+
+	// unexportedPointer is the type of an embedded pointer that leads to fields,
+	// but that a read cannot allocate. It is nil if there is none.
+	unexportedPointer reflect.Type
+
+	// These are set only in the plan of a whole document.
+	filled  []*field   // the fields with a metadata tag
+	stamped [][]string // the paths of the fields that are tagged updatedAt
+}
+
+const unexportedPointerReason = "a read cannot allocate the embedded %v, since it is unexported; export the type, or embed it without a pointer"
+
+// A field is one field of a struct.
+type field struct {
+	fieldTags
+	index []int // the way to it, through embedded structs
+	plan  *plan
+}
+
+// fillStruct finds the fields of a struct by Go's rules for embedding, as the SDK
+// does: of those with one name, the least deeply embedded is stored.
+func (pl *planner) fillStruct(p *plan) {
+	p.form, p.fields = structForm, &structPlan{byName: map[string]*field{}}
+	if isOpaque(p.typ) {
+		p.fields.hasHiddenData = true
+		p.refuse("%v has no exported fields, so its value would be lost; %s", p.typ, remedies)
+		return
+	}
+	found, err := pl.listFields(p, p.typ, nil, nil)
+	if err != nil {
+		p.refuse("%v: %v", p.typ, err)
+		return
+	}
+	shallowest := map[string]int{}
+	for _, f := range found {
+		if depth, ok := shallowest[f.name]; !ok || len(f.index) < depth {
+			shallowest[f.name] = len(f.index)
+		}
+	}
+	for _, f := range found {
+		switch {
+		case len(f.index) > shallowest[f.name]:
+		case p.fields.byName[f.name] != nil:
+			p.refuse("%v has two fields named %s, and would lose one; rename it with a firestore tag", p.typ, f.name)
+		default:
+			p.fields.stored, p.fields.byName[f.name] = append(p.fields.stored, f), f
+		}
+	}
+	if p.usage == asDocument {
+		p.fields.stamped = stampedPaths(p.fields, nil)
+	}
+}
+
+// listFields returns the fields that t would store. It is p's type, or is embedded
+// in that at index, by way of the types in outer.
+func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []reflect.Type) (found []*field, err error) {
+	for sf := range t.Fields() {
+		if !sf.IsExported() && !sf.Anonymous {
+			p.fields.hasHiddenData = p.fields.hasHiddenData || holdsData(sf)
+			continue
+		}
+		tags, err := parseTags(sf, pl.jsonTags)
+		if err != nil {
+			return nil, fmt.Errorf("field %s: %w", sf.Name, err)
+		}
+		f := &field{fieldTags: tags, index: slices.Concat(index, sf.Index)}
+		embedded := withoutPointer(sf.Type)
+		switch {
+		case tags.metadata != "" && p.usage == asDocument:
+			p.fields.filled = append(p.fields.filled, f)
+		case tags.skip:
+		case sf.Anonymous && !tags.named && !tags.text && pl.isFlattened(sf.Type):
+			if embedded == t || slices.Contains(outer, embedded) {
+				return nil, fmt.Errorf("it embeds itself through %s, whose value would be lost; name that field with a firestore tag", sf.Name)
+			}
+			filledBefore := len(p.fields.filled)
+			inner, err := pl.listFields(p, embedded, f.index, append(outer, t))
+			if err != nil {
+				return nil, err
+			}
+			if !sf.IsExported() && sf.Type.Kind() == reflect.Pointer && (len(inner) > 0 || len(p.fields.filled) > filledBefore) {
+				p.fields.unexportedPointer = sf.Type
+			}
+			found = append(found, inner...)
+		case !sf.IsExported():
+			if tags.named || pl.hasOwnForm(embedded) {
+				return nil, fmt.Errorf("the embedded %v is unexported, so its value would be lost; make it a field with an exported name", sf.Type)
+			}
+			p.fields.hasHiddenData = p.fields.hasHiddenData || holdsData(sf)
+		default:
+			if f.plan, err = pl.buildField(sf, tags); err != nil {
+				return nil, fmt.Errorf("field %s: %w", sf.Name, err)
+			}
+			// The SDK stores nothing for these, so a struct that has MarshalText is better stored by that.
+			p.fields.hasHiddenData = p.fields.hasHiddenData || sf.Anonymous && !tags.named && sf.Type != timeType && isOpaque(embedded)
+			found = append(found, f)
+		}
+	}
+	return found, nil
+}
+
+func (pl *planner) buildField(sf reflect.StructField, tags fieldTags) (*plan, error) {
+	if !tags.text {
+		return pl.build(sf.Type, asField), nil
+	}
+	t := sf.Type
+	for range maxIndirections {
+		if implements(t, textMarshalerType) && implements(t, textUnmarshalerType) && !mayBePromoted(t, textMarshalerType) {
+			return pl.build(sf.Type, asText), nil
+		}
+		if !slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map}, t.Kind()) {
+			break
+		}
+		t = t.Elem()
+	}
+	return nil, fmt.Errorf("it is tagged text, so %v needs a MarshalText and an UnmarshalText of its own", sf.Type)
+}
+
+// isFlattened reports whether the fields of an embedded t are stored among those
+// of the struct that embeds it. Otherwise it is one field, named after its type.
+func (pl *planner) isFlattened(t reflect.Type) bool {
+	if form, ok := sdkForms[t]; ok && form != bsonForm || pl.conversions[t] != nil {
+		return false
+	}
+	t = withoutPointer(t)
+	return t.Kind() == reflect.Struct && !isOpaque(t) && !implements(t, marshalerType) && pl.conversions[t] == nil
+}
+
+// hasOwnForm reports whether t says how it is stored, and so is certainly data.
+func (pl *planner) hasOwnForm(t reflect.Type) bool {
+	return isTime(t) || pl.conversions[t] != nil || implements(t, marshalerType) || implements(t, textMarshalerType)
+}
+
+// isOpaque reports whether t is a struct that holds data, none of it in exported fields.
+func isOpaque(t reflect.Type) bool {
+	if t.Kind() != reflect.Struct || isLock(t) {
+		return false
+	}
+	hidden := false
+	for f := range t.Fields() {
+		if embedded := withoutPointer(f.Type); f.IsExported() ||
+			f.Anonymous && f.Type.Kind() == reflect.Struct && holdsData(f) && !isOpaque(embedded) ||
+			f.Anonymous && f.Type.Kind() == reflect.Pointer && hasExportedField(embedded) {
+			return false
+		}
+		hidden = hidden || holdsData(f)
+	}
+	return hidden
+}
+
+func hasExportedField(t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported)
+}
+
+func holdsData(f reflect.StructField) bool {
+	return f.Name != "_" && f.Type.Size() > 0 && !isLock(withoutPointer(f.Type))
+}
+
+// isLock reports whether t is a mutex or the like, whose state is not data.
+func isLock(t reflect.Type) bool {
+	return t.PkgPath() == "sync" && slices.Contains([]string{"Mutex", "RWMutex", "Once", "WaitGroup"}, t.Name())
+}
+
+func withoutPointer(t reflect.Type) reflect.Type {
+	if t.Kind() == reflect.Pointer {
+		return t.Elem()
+	}
+	return t
+}
+
+// stampedPaths returns the paths of the fields that are tagged updatedAt and that
+// every document has: those not behind a pointer, or in an array or a map.
+func stampedPaths(s *structPlan, prefix []string) (paths [][]string) {
+	for _, f := range s.stored {
+		path := slices.Concat(prefix, []string{f.name})
+		if f.updatedAt {
+			paths = append(paths, path)
+		} else if f.plan.form == structForm {
+			paths = append(paths, stampedPaths(f.plan.fields, path)...)
+		}
+	}
+	return paths
+}
+
+// in returns the field of the struct v. It reports false if the way to it leads
+// through a nil embedded pointer.
+func (f *field) in(v reflect.Value) (reflect.Value, bool) {
+	if len(f.index) == 1 {
+		return v.Field(f.index[0]), true
+	}
+	fv, err := v.FieldByIndexErr(f.index)
+	return fv, err == nil
+}
+
+// settableIn is like in, but allocates embedded pointers. It reports false if one is unexported.
+func (f *field) settableIn(v reflect.Value) (reflect.Value, bool) {
+	for _, i := range f.index {
+		if v.Kind() == reflect.Pointer {
+			if v.IsNil() {
+				if !v.CanSet() {
+					return v, false
+				}
+				v.Set(reflect.New(v.Type().Elem()))
+			}
+			v = v.Elem()
+		}
+		v = v.Field(i)
+	}
+	return v, true
+}
+
+// matchIgnoringCase returns the first field whose name differs from name only in case, or nil.
+func (s *structPlan) matchIgnoringCase(name []byte) *field {
+	for _, f := range s.stored {
+		if strings.EqualFold(f.name, string(name)) {
+			return f
+		}
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+package codec
+
+import (
+	"encoding"
+	"errors"
+	"reflect"
+	"strconv"
+)
+
+// A keyForm says how the keys of a Go map become field names.
+type keyForm uint8
+
+const (
+	refusedKeys keyForm = iota
+	stringKeys
+	textKeys
+	intKeys
+	uintKeys
+)
+
+// keyFormOf has the same order of precedence as encoding/json.
+func keyFormOf(t reflect.Type) keyForm {
+	switch zero := reflect.Zero(t); {
+	case t.Kind() == reflect.String:
+		return stringKeys
+	case implements(t, textMarshalerType) && implements(t, textUnmarshalerType) && !mayBePromoted(t, textMarshalerType):
+		return textKeys
+	case zero.CanInt():
+		return intKeys
+	case zero.CanUint():
+		return uintKeys
+	}
+	return refusedKeys
+}
+
+// format returns the field name for key.
+func (k keyForm) format(key reflect.Value) (string, error) {
+	switch k {
+	case textKeys:
+		text, err := marshalText(key)
+		return string(text), err
+	case intKeys:
+		return strconv.FormatInt(key.Int(), 10), nil
+	case uintKeys:
+		return strconv.FormatUint(key.Uint(), 10), nil
+	}
+	return key.String(), nil
+}
+
+// parse sets key from a field name. An integer must be spelled as format spells
+// it, so that two names never give one key.
+func (k keyForm) parse(name string, key reflect.Value) error {
+	switch k {
+	case stringKeys:
+		key.SetString(name)
+		return nil
+	case textKeys:
+		key.SetZero()
+		return unmarshalText([]byte(name), key)
+	case intKeys:
+		n, _ := strconv.ParseInt(name, 10, 64)
+		key.SetInt(n)
+	case uintKeys:
+		n, _ := strconv.ParseUint(name, 10, 64)
+		key.SetUint(n)
+	}
+	if spelled, _ := k.format(key); spelled != name {
+		return errors.New("not a decimal integer in range")
+	}
+	return nil
+}
+
+func marshalText(v reflect.Value) (text []byte, err error) {
+	err = callUser(func() (err error) {
+		text, err = methods[encoding.TextMarshaler](v).MarshalText()
+		return err
+	})
+	return text, err
+}
+
+func unmarshalText(text []byte, v reflect.Value) error {
+	return callUser(func() error {
+		allocateEmbedded(v, textUnmarshalerType)
+		return methods[encoding.TextUnmarshaler](v).UnmarshalText(text)
+	})
+}
+
+// allocateEmbedded prepares a struct such as struct{ *big.Int }, whose methods
+// belong to an embedded pointer that is nil.
+func allocateEmbedded(v reflect.Value, iface reflect.Type) {
+	if v.Kind() != reflect.Struct {
+		return
+	}
+	for i := range v.NumField() {
+		if f := v.Field(i); f.Kind() == reflect.Pointer && f.CanSet() && f.IsNil() && v.Type().Field(i).Anonymous && f.Type().Implements(iface) {
+			f.Set(reflect.New(f.Type().Elem()))
+		}
+	}
+}
