@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/transport"
@@ -26,6 +27,10 @@ type Config struct {
 	// its outcome whenever the server can be reached. [Client.Indexes] has the
 	// TTL policy that removes receipts after a day.
 	Receipts string
+
+	// Codec adjusts how Repo and packages bulk, queue and migrate store Go values.
+	// The SDK's own calls keep the SDK's encoding.
+	Codec codec.Options
 
 	// Ramp paces bulk writes, for each collection ID. Other calls are never held back.
 	Ramp ramp.Options

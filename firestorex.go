@@ -8,6 +8,7 @@ import (
 
 	"cloud.google.com/go/firestore"
 	apiv1 "cloud.google.com/go/firestore/apiv1"
+	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/sdk"
@@ -62,6 +63,10 @@ func NewClientWithConfig(ctx context.Context, projectID string, cfg Config, opts
 	if err := sdk.Check(); err != nil {
 		return nil, err
 	}
+	values, err := codec.New(&cfg.Codec)
+	if err != nil {
+		return nil, core.Invalid("firestorex: Config.Codec: %w", err)
+	}
 	settings, err := cfg.forTransport()
 	if err != nil {
 		return nil, err
@@ -77,6 +82,7 @@ func NewClientWithConfig(ctx context.Context, projectID string, cfg Config, opts
 	}
 	t.Serves(sdk.Generated(official))
 	inner := core.New(t, official)
+	inner.UseCodec(values)
 	inner.SetIndexObservers(cfg.Observers)
 	return &Client{Client: official, handle: inner.Handle(), core: inner, config: cfg, transport: t}, nil
 }
