@@ -39,10 +39,10 @@ func DeleteCollection(ctx context.Context, c *firestorex.Client, coll *firestore
 // document itself, which need not exist. Otherwise it is like [DeleteCollection].
 func DeleteDocument(ctx context.Context, c *firestorex.Client, ref *firestore.DocumentRef, opts *Options) (int, error) {
 	return countDeletes(ctx, c, opts, func(w *Writer) error {
-		name, err := w.nameOf(ref)
-		if err != nil {
+		if err := w.checkRef(ref); err != nil {
 			return err
 		}
+		name := ref.Path
 		root, err := w.client.GetOne(w.ctx, name, &core.ReadOptions{Mask: &pb.DocumentMask{}})
 		if err != nil {
 			return fmt.Errorf("reading the document: %w", err)

@@ -3,13 +3,16 @@ package bulk_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -99,6 +102,44 @@ func TestDeleteQuery(t *testing.T) {
 	}
 }
 
+func TestDeleteQuerySparesWhatNoLongerMatches(t *testing.T) {
+	for _, children := range []int{0, 3, 450} {
+		t.Run(fmt.Sprint(children, " children"), func(t *testing.T) {
+			srv, c := setUp(t)
+			spared := append([]string{"users/renewed"}, numbered("users/renewed/cart/%d", children)...)
+			all := slices.Concat(spared, []string{"users/touched"}, numbered("users/touched/cart/%d", children))
+			seed(t, c, all...)
+
+			// Both results change after they were listed, while the first deletes are on their way.
+			stall := srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit, firestoretest.BatchWrite).If(func(call firestoretest.Call) bool {
+				return len(call.Documents()) > 1
+			}))
+			var changes errgroup.Group
+			changes.Go(func() error {
+				<-stall.Fired()
+				defer stall.Remove()
+				_, renewErr := c.Doc("users/renewed").Set(t.Context(), fields{"n": -1})
+				_, touchErr := c.Doc("users/touched").Set(t.Context(), fields{"n": 9999})
+				return errors.Join(renewErr, touchErr)
+			})
+			deleted, err := bulk.DeleteQuery(t.Context(), c, c.Collection("users").Where("n", ">=", 0), nil)
+			must(t, errors.Join(err, changes.Wait()))
+			if diff := cmp.Diff(spared, existing(t, c, all...)); diff != "" || deleted != children+1 {
+				t.Errorf("deleted %d; left:\n%s", deleted, diff)
+			}
+		})
+	}
+}
+
+func TestDeleteDocumentReportsTheServersCode(t *testing.T) {
+	srv, _ := setUp(t)
+	c := srv.ClientWithConfig(t, firestorex.Config{Timeout: time.Second})
+	srv.Inject(firestoretest.Reject(codes.Unavailable))
+	if _, err := bulk.DeleteDocument(t.Context(), c, c.Doc("users/a"), nil); status.Code(err) != codes.Unavailable {
+		t.Errorf("DeleteDocument in an outage = %v", err)
+	}
+}
+
 func TestDeleteQueryCountsNestedResultsOnce(t *testing.T) {
 	_, c := setUp(t)
 	paths := []string{"replies/a", "replies/a/replies/b", "replies/a/replies/b/replies/c", "replies/ab"}
@@ -143,9 +184,10 @@ func TestDeleteRefusesBadTargets(t *testing.T) {
 		"foreign query":       errOf(bulk.DeleteQuery(ctx, c, other.Collection("users").Query, nil)),
 		"zero query":          errOf(bulk.DeleteQuery(ctx, c, firestore.Query{}, nil)),
 		"bad filter":          errOf(bulk.DeleteQuery(ctx, c, users.Where("n", "~", 1), nil)),
+		"LimitToLast":         errOf(bulk.DeleteQuery(ctx, c, users.OrderBy("n", firestore.Asc).LimitToLast(1), nil)),
 		"bad filter, cursor":  errOf(bulk.DeleteQuery(ctx, c, users.Where("n", "~", 1).OrderBy("n", firestore.Asc).StartAt(1), nil)),
 	} {
-		if err == nil || !strings.HasPrefix(err.Error(), "bulk: ") {
+		if status.Code(err) != codes.InvalidArgument || !strings.HasPrefix(err.Error(), "bulk: ") {
 			t.Errorf("%s: got %v, want a refusal", name, err)
 		}
 	}

@@ -17,8 +17,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -26,10 +28,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/internal/core"
-	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/retry"
-	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -56,10 +57,11 @@ type Options struct {
 // concurrent use, and must be closed.
 //
 // Create, Set, Update and Delete take what the methods of
-// [firestore.DocumentRef] take, and copy it before they return. They block
-// while 4,096 writes or 16 MiB are waiting, so memory stays flat. An error from
-// one of them means that the write was refused and will not be sent. Nil means
-// that it was accepted, and that Flush or Close will report it if it fails.
+// [firestore.DocumentRef] take, and encode it before they return, as package
+// codec says. They block while 4,096 writes or 16 MiB are waiting, so memory
+// stays flat. An error from one of them means that the write was refused and will
+// not be sent. Nil means that it was accepted, and that Flush or Close will report
+// it if it fails.
 type Writer struct {
 	ctx         context.Context
 	client      *core.Client
@@ -101,23 +103,32 @@ func NewWriter(ctx context.Context, c *firestorex.Client, opts *Options) (*Write
 
 // Create queues the creation of a document, which fails if it already exists.
 func (w *Writer) Create(ref *firestore.DocumentRef, data any) error {
-	return w.add(ref, func(tx *firestore.Transaction) error { return tx.Create(ref, data) })
+	return w.add(ref, func(name string) (*pb.Write, error) {
+		write, err := w.client.Codec().Set(name, data)
+		if err == nil {
+			write.CurrentDocument = wire.IfExists(false)
+		}
+		return write, err
+	})
 }
 
 // Set queues a write that creates or replaces a document, or merges into it.
 func (w *Writer) Set(ref *firestore.DocumentRef, data any, opts ...firestore.SetOption) error {
-	return w.add(ref, func(tx *firestore.Transaction) error { return tx.Set(ref, data, opts...) })
+	return w.add(ref, func(name string) (*pb.Write, error) { return w.client.Codec().Set(name, data, opts...) })
 }
 
 // Update queues changes to a document, which fail if it does not exist.
 func (w *Writer) Update(ref *firestore.DocumentRef, updates []firestore.Update, preconds ...firestore.Precondition) error {
-	return w.add(ref, func(tx *firestore.Transaction) error { return tx.Update(ref, updates, preconds...) })
+	return w.add(ref, func(name string) (*pb.Write, error) { return w.client.Codec().Update(name, updates, preconds...) })
 }
 
 // Delete queues the deletion of a document. Its subcollections stay; see
 // [DeleteDocument].
 func (w *Writer) Delete(ref *firestore.DocumentRef, preconds ...firestore.Precondition) error {
-	return w.add(ref, func(tx *firestore.Transaction) error { return tx.Delete(ref, preconds...) })
+	return w.add(ref, func(name string) (*pb.Write, error) {
+		condition, err := codec.Precondition(preconds...)
+		return wire.Delete(name, condition), err
+	})
 }
 
 // Flush waits until every write accepted before the call has succeeded or
@@ -145,32 +156,35 @@ func (w *Writer) Close() error {
 	return w.Flush()
 }
 
-// add encodes the write that call puts in a transaction, and queues it.
-func (w *Writer) add(ref *firestore.DocumentRef, call func(*firestore.Transaction) error) error {
-	if _, err := w.nameOf(ref); err != nil {
+// add queues the write that encode returns for the full name of a document.
+func (w *Writer) add(ref *firestore.DocumentRef, encode func(name string) (*pb.Write, error)) error {
+	if err := w.checkRef(ref); err != nil {
 		return wrap(err)
 	}
-	write, err := sdk.Encode(call)
-	if err != nil {
-		return core.Invalid("bulk: cannot encode a document: %s", redact.Values(err))
+	write, err := encode(ref.Path)
+	if err != nil || write == nil { // a merge of no fields writes nothing
+		return wrap(err)
 	}
-	if write == nil { // a merge of no fields
-		return nil
-	}
-	if _, err := proto.Marshal(write); err != nil {
-		return core.Invalid("bulk: %w", err)
-	}
-	return wrap(w.accept(proto.CloneOf(write)))
+	return wrap(w.accept(write))
 }
 
-// nameOf returns the full name of the document that ref names, which must be in
-// the client's database.
-func (w *Writer) nameOf(ref *firestore.DocumentRef) (string, error) {
-	ref, err := w.client.Doc(ref)
-	if err != nil {
-		return "", err
+// checkRef returns an error unless ref names a document of the client's database.
+// It runs for every write, so it allocates nothing.
+func (w *Writer) checkRef(ref *firestore.DocumentRef) error {
+	if ref == nil {
+		return core.Invalid("the document reference is nil")
 	}
-	return ref.Path, nil
+	if err := w.client.CheckDatabase(ref.Path); err != nil {
+		return err
+	}
+	switch path := wire.Relative(ref.Path); {
+	case strings.Count(path, "/")%2 == 0 || path[0] == '/' || path[len(path)-1] == '/' || strings.Contains(path, "//"):
+		return core.Invalid("the reference is not the path of a document; is an ID empty, or does it hold a slash?")
+	case !utf8.ValidString(path): // it would spoil the whole request
+		return core.Invalid("the reference's path is not valid UTF-8")
+	default:
+		return nil
+	}
 }
 
 // accept queues a write that shares no memory with the caller's data. It blocks

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -49,6 +50,27 @@ func TestEveryKindOfWrite(t *testing.T) {
 	}
 }
 
+func TestValuesGoThroughTheCodec(t *testing.T) {
+	_, c := setUp(t)
+	type host struct {
+		Addr    netip.Addr `firestore:"addr"`
+		Created time.Time  `firestore:"created,serverTimestamp"`
+	}
+	value := host{netip.MustParseAddr("192.0.2.1"), time.Unix(1000, 0).UTC()}
+	w := newWriter(t.Context(), t, c, nil)
+	must(t, errors.Join(
+		w.Create(c.Doc("hosts/a"), value),
+		w.Set(c.Doc("hosts/b"), &value),
+		w.Update(c.Doc("hosts/b"), []firestore.Update{{Path: "peer", Value: value}}),
+		w.Close(),
+	))
+	stored := fields{"addr": "192.0.2.1", "created": value.Created}
+	want := []fields{stored, {"addr": "192.0.2.1", "created": value.Created, "peer": stored}}
+	if diff := cmp.Diff(want, []fields{read(t, c.Doc("hosts/a")), read(t, c.Doc("hosts/b"))}); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestLoneWriteNeedsNoFlush(t *testing.T) {
 	_, c := setUp(t)
 	progress := make(chan bulk.Progress, 1)
@@ -69,11 +91,12 @@ func TestCallerMayReuseItsData(t *testing.T) {
 	for i, path := range paths {
 		blob[0], data["n"] = byte(i), i
 		must(t, w.Set(c.Doc(path), data))
+		must(t, w.Update(c.Doc(path), []firestore.Update{{Path: "list", Value: firestore.ArrayUnion(blob)}}))
 	}
 	stall.Remove()
 	must(t, w.Close())
 	for i, path := range paths {
-		if diff := cmp.Diff(fields{"blob": []byte{byte(i)}, "n": int64(i)}, read(t, c.Doc(path))); diff != "" {
+		if diff := cmp.Diff(fields{"blob": []byte{byte(i)}, "n": int64(i), "list": []any{[]byte{byte(i)}}}, read(t, c.Doc(path))); diff != "" {
 			t.Fatalf("%s: %s", path, diff)
 		}
 	}
@@ -120,7 +143,7 @@ func TestFailuresAreNamedAndFailAlone(t *testing.T) {
 		if i == 50 {
 			must(t, w.Create(c.Doc("users/taken"), fields{}))
 			must(t, w.Update(c.Doc("users/absent"), []firestore.Update{{Path: "a", Value: 1}}))
-			must(t, w.Set(c.Doc("users/huge"), fields{"blob": make([]byte, 17<<20)}))
+			must(t, w.Set(c.Doc("users/huge"), fields{"blob": make([]byte, 5<<20)}))
 			must(t, w.Set(c.Doc("users/__reserved__"), fields{}))
 		}
 	}
@@ -298,9 +321,9 @@ func TestRefusedWrites(t *testing.T) {
 		"reference is nil":           w.Delete(nil),
 		"not in the client's":        w.Set(other.Doc("users/ada"), fields{}),
 		"not the path of a document": w.Set(c.Collection("users").Doc(""), fields{}),
-		"nil document":               w.Set(c.Doc("users/ada"), nil),
+		"data is nil":                w.Set(c.Doc("users/ada"), nil),
 		"UTF-8":                      w.Set(c.Doc("users/ada"), fields{"name": "\xff"}),
-		"no paths":                   w.Update(c.Doc("users/ada"), nil),
+		"no updates":                 w.Update(c.Doc("users/ada"), nil),
 	} {
 		if err == nil || !strings.HasPrefix(err.Error(), "bulk: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
