@@ -42,6 +42,7 @@ func TestPersonalDataCutAtItsDotsIsHidden(t *testing.T) {
 			for _, value := range []any{strings.Repeat("x", 2000), firestore.ServerTimestamp} {
 				r.must(r.Doc("teams/t").Update(t.Context(), []firestore.Update{{Path: path, Value: value}}))
 			}
+			wantHidden(t, r.advisor, pieces...) // before any query, the fields could be given exemptions
 			r.run(r.Collection("teams").Where(path, "==", true).OrderBy("at", firestore.Desc))
 			r.run(r.CollectionGroup("teams").OrderBy(path, firestore.Asc))
 			wantRules(t, r.advisor, "index-entries", "missing-index", "personal-data")
