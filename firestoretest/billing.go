@@ -12,13 +12,13 @@ import (
 const (
 	entriesPerRead  = 1000 // index entries that an aggregation reads for the price of one document
 	maxAggregations = 5
-	tallyAlias      = "firestoretest_tally"
+	addedCountAlias = "firestoretest_tally"
 )
 
 // bill serves c and charges for each response before it is sent on. It shares
 // no code with the client's meter, so that each can check the other.
 func bill(c rpc, charge func(Usage), next handler) error {
-	price := tariff(&c, charge)
+	price := pricerFor(&c, charge)
 	send := c.send
 	c.send = func(response proto.Message) error {
 		if u := price(response); u != (Usage{}) {
@@ -33,14 +33,15 @@ func bill(c rpc, charge func(Usage), next handler) error {
 	return err
 }
 
-// tariff returns the function that prices c's responses, in order.
-func tariff(c *rpc, charge func(Usage)) func(proto.Message) Usage {
+// pricerFor returns a function that gives the cost of each of c's responses, and
+// must be called for all of them in order. It may change c to learn what it needs.
+func pricerFor(c *rpc, charge func(Usage)) func(proto.Message) Usage {
 	switch r := c.request.(type) {
 	case *pb.RunQueryRequest:
 		return priceQuery(int(r.GetStructuredQuery().GetOffset()))
 	case *pb.RunAggregationQueryRequest:
 		var alias string
-		c.request, alias = withTally(r)
+		c.request, alias = withCount(r)
 		return func(m proto.Message) Usage { return priceAggregation(m.(*pb.RunAggregationQueryResponse), alias) }
 	case *pb.ListenRequest:
 		return priceListen()
@@ -58,7 +59,7 @@ func tariff(c *rpc, charge func(Usage)) func(proto.Message) Usage {
 	return func(response proto.Message) Usage { return priceResponse(request, response) }
 }
 
-// priceResponse prices the responses that need no memory of earlier ones.
+// priceResponse prices a response whose cost does not depend on earlier ones.
 func priceResponse(request, response proto.Message) (u Usage) {
 	switch r := request.(type) {
 	case *pb.BatchGetDocumentsRequest:
@@ -112,10 +113,11 @@ func priceQuery(offset int) func(proto.Message) Usage {
 	}
 }
 
-// withTally returns a request whose result counts the entries read, which a sum
-// or an average does not tell, and the alias of that count. With five
-// aggregations and no count there is no room for one.
-func withTally(r *pb.RunAggregationQueryRequest) (*pb.RunAggregationQueryRequest, string) {
+// withCount returns r with a count among its aggregations, and that count's alias.
+// An aggregation is billed by the entries that it reads, which a sum or an average
+// does not reveal. A request that has five of those has no room for a count, and
+// is billed as one read.
+func withCount(r *pb.RunAggregationQueryRequest) (*pb.RunAggregationQueryRequest, string) {
 	asked := r.GetStructuredAggregationQuery().GetAggregations()
 	unnamed := 0
 	for _, a := range asked {
@@ -134,10 +136,10 @@ func withTally(r *pb.RunAggregationQueryRequest) (*pb.RunAggregationQueryRequest
 	r = proto.CloneOf(r)
 	q := r.GetStructuredAggregationQuery()
 	q.Aggregations = append(q.Aggregations, &pb.StructuredAggregationQuery_Aggregation{
-		Alias:    tallyAlias,
+		Alias:    addedCountAlias,
 		Operator: &pb.StructuredAggregationQuery_Aggregation_Count_{Count: &pb.StructuredAggregationQuery_Aggregation_Count{}},
 	})
-	return r, tallyAlias
+	return r, addedCountAlias
 }
 
 func priceAggregation(r *pb.RunAggregationQueryResponse, countAlias string) Usage {
@@ -146,8 +148,8 @@ func priceAggregation(r *pb.RunAggregationQueryResponse, countAlias string) Usag
 		return Usage{}
 	}
 	entries := fields[countAlias].GetIntegerValue()
-	if countAlias == tallyAlias {
-		delete(fields, tallyAlias)
+	if countAlias == addedCountAlias {
+		delete(fields, addedCountAlias)
 	}
 	return Usage{Reads: max(1, int((entries+entriesPerRead-1)/entriesPerRead))}
 }

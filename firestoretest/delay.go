@@ -8,12 +8,12 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// inFlight is how many responses of a duplex stream can be on their way at once.
-const inFlight = 4096
+// maxDelayedMessages is how many responses of a duplex stream can be on their way at once.
+const maxDelayedMessages = 4096
 
 func delay(roundTrip time.Duration) effect {
 	return func(in *Injection, c rpc, next handler) error {
-		if !in.strike() {
+		if !in.tryHit() {
 			return next(c)
 		}
 		start := time.Now()
@@ -23,7 +23,7 @@ func delay(roundTrip time.Duration) effect {
 		if c.method.duplex {
 			return delayEach(c, roundTrip/2, next)
 		}
-		// Timers fire late, so the way out is what the way in left over.
+		// Timers fire late, so the reply waits only for what is left of the round trip.
 		return delayFirst(c, roundTrip-time.Since(start), next)
 	}
 }
@@ -31,36 +31,36 @@ func delay(roundTrip time.Duration) effect {
 // delayFirst holds back the first response, or else the status. The back end
 // sends the rest as fast as it can, so they all arrive later by the same d.
 func delayFirst(c rpc, d time.Duration, next handler) error {
-	travel := sync.OnceValue(func() error { return sleep(c.ctx, d, nil) })
+	waitOnce := sync.OnceValue(func() error { return sleep(c.ctx, d, nil) })
 	send := c.send
 	c.send = func(m proto.Message) error {
-		if err := travel(); err != nil {
+		if err := waitOnce(); err != nil {
 			return err
 		}
 		return send(m)
 	}
 	err := next(c)
-	return cmp.Or(travel(), err)
+	return cmp.Or(waitOnce(), err)
 }
 
-// delayEach delays each message of a stream that speaks at times of its own.
+// delayEach delays each message of a stream on which either side may send at any time.
 func delayEach(c rpc, d time.Duration, next handler) error {
-	type parcel struct {
+	type delayedMessage struct {
 		message proto.Message
 		due     time.Time
 	}
-	line := make(chan parcel, inFlight)
+	queue := make(chan delayedMessage, maxDelayedMessages)
 	send, recv := c.send, c.recv
-	var carrier sync.WaitGroup
-	carrier.Go(func() {
-		for p := range line {
+	var sender sync.WaitGroup
+	sender.Go(func() {
+		for p := range queue {
 			if sleep(c.ctx, time.Until(p.due), nil) == nil {
 				_ = send(p.message) // a failure ends c.ctx, and so the back end's call
 			}
 		}
 	})
 	c.send = func(m proto.Message) error {
-		line <- parcel{proto.Clone(m), time.Now().Add(d)}
+		queue <- delayedMessage{proto.Clone(m), time.Now().Add(d)}
 		return nil
 	}
 	c.recv = func() (proto.Message, error) {
@@ -69,7 +69,7 @@ func delayEach(c rpc, d time.Duration, next handler) error {
 	}
 	err := next(c)
 	due := time.Now().Add(d)
-	close(line)
-	carrier.Wait()
+	close(queue)
+	sender.Wait()
 	return cmp.Or(sleep(c.ctx, time.Until(due), nil), err)
 }

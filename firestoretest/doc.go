@@ -10,7 +10,13 @@
 // Each [New] is an empty database of its own, so parallel tests do not meet.
 // Where FIRESTORE_EMULATOR_HOST is set, the data lives in Google's emulator and
 // the controls below work as before. [Server.ClientOptions] connects the
-// official client, and [Start] needs no test.
+// official client, [Start] needs no test, and [Server.LoadFixtures] fills the
+// database from a file.
+//
+// # As strict as production
+//
+// [Options.RequireIndexes] refuses a query that lacks its index, and says what to
+// add. [Options.Enterprise] models the other edition's order and transactions.
 //
 // # Faults
 //
@@ -18,7 +24,9 @@
 //
 //	srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
 //
-// [Server.Silence] and [Options.MaxStreams] act on whole connections.
+// Link faults act on the bytes of whole connections: [Server.Throttle],
+// [Server.PauseOpenConnections], [Server.PauseAllConnections],
+// [Server.ResetConnections], [Server.HalfCloseConnections] and [Server.Silence].
 //
 // # Costs
 //
@@ -28,5 +36,6 @@
 // # Time
 //
 // A stale read cannot see what was written a moment ago. [Server.Advance] moves
-// the server's clock, so that it can.
+// the server's clock, so that it can. That also expires transactions, and the
+// documents under a TTL policy.
 package firestoretest

@@ -11,12 +11,12 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// An effect is what a fault does to a call that it matches. It asks in.strike
+// An effect is what a fault does to a call that it matches. It asks in.tryHit
 // when it is about to act, so that only real hits count.
 type effect func(in *Injection, c rpc, next handler) error
 
 func reject(in *Injection, c rpc, next handler) error {
-	if !in.strike() {
+	if !in.tryHit() {
 		return next(c)
 	}
 	// When the service aborts a Commit, the transaction is over.
@@ -28,7 +28,7 @@ func reject(in *Injection, c rpc, next handler) error {
 
 func stall(d time.Duration) effect {
 	return func(in *Injection, c rpc, next handler) error {
-		if in.strike() {
+		if in.tryHit() {
 			if err := sleep(c.ctx, d, in.removed); err != nil {
 				return err
 			}
@@ -38,7 +38,7 @@ func stall(d time.Duration) effect {
 }
 
 func loseReply(in *Injection, c rpc, next handler) error {
-	if c.method.duplex { // its replies never end
+	if c.method.duplex { // it has no last reply to lose, so it is cut before its first
 		return cut(0)(in, c, next)
 	}
 	// The hit is taken after the call is served, so that a test that waits for
@@ -47,7 +47,7 @@ func loseReply(in *Injection, c rpc, next handler) error {
 	var decided, lost bool
 	lose := func() bool {
 		if !decided {
-			decided, lost = true, in.strike()
+			decided, lost = true, in.tryHit()
 		}
 		return lost
 	}
@@ -70,22 +70,22 @@ func cut(n int) effect {
 		}
 		var sent int
 		var broken error
-		due := func() error {
-			if sent == n && broken == nil && in.strike() {
+		cutIfDue := func() error {
+			if sent == n && broken == nil && in.tryHit() {
 				broken = in.answer.Err()
 			}
 			return broken
 		}
 		send := c.send
 		c.send = func(m proto.Message) error {
-			if broken != nil || sent == 0 && due() != nil {
+			if broken != nil || sent == 0 && cutIfDue() != nil {
 				return broken
 			}
 			if err := send(m); err != nil {
 				return err
 			}
 			sent++
-			return due()
+			return cutIfDue()
 		}
 		if err := next(c); broken == nil {
 			return err
@@ -105,7 +105,7 @@ func failWrites(in *Injection, c rpc, next handler) error {
 	var kept []*pb.Write
 	var failed []int
 	for i, w := range request.GetWrites() {
-		if in.fault.matches(Call{Method: BatchWrite, Request: with(w)}) && in.strike() {
+		if in.fault.matches(Call{Method: BatchWrite, Request: with(w)}) && in.tryHit() {
 			failed = append(failed, i)
 		} else {
 			kept = append(kept, w)

@@ -70,6 +70,10 @@ func (e *embedded) close() error {
 	return nil
 }
 
+func (e *embedded) put(_ context.Context, database string, writes []*pb.Write) error {
+	return e.store.Put(database, writes)
+}
+
 func (e *embedded) clear(_ context.Context, project, database string) error {
 	return e.store.Clear(databaseName(project, database))
 }

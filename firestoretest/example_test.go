@@ -9,9 +9,11 @@ import (
 
 	"cloud.google.com/go/firestore"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/firestoretest"
+	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/stale"
 )
 
@@ -62,6 +64,24 @@ func ExampleServer_Inject() {
 	// map[likes:1]
 }
 
+func ExampleServer_PauseOpenConnections() {
+	ctx := context.Background()
+	srv := must(firestoretest.Start(nil))
+	defer srv.Close()
+	client := must(firestorex.NewClient(ctx, srv.ProjectID(), srv.ClientOptions()...))
+	defer client.Close()
+	post := client.Doc("posts/p1")
+	must(post.Set(ctx, map[string]any{"likes": 1}))
+
+	resume := srv.PauseOpenConnections(firestoretest.BothWays)
+	time.AfterFunc(100*time.Millisecond, resume)
+	srv.Throttle(firestoretest.ToServer, 100_000)
+
+	must(post.Update(ctx, []firestore.Update{{Path: "likes", Value: firestore.Increment(1)}}))
+	fmt.Println(must(post.Get(ctx)).Data())
+	// Output: map[likes:2]
+}
+
 func ExampleServer_Measure() {
 	ctx := context.Background()
 	srv := must(firestoretest.Start(nil))
@@ -109,5 +129,26 @@ func TestProfileCostsOneRead(t *testing.T) {
 	})
 	if used.Reads != 1 {
 		t.Errorf("the profile costs %d reads, want 1", used.Reads)
+	}
+}
+
+func TestUserQueriesHaveTheirIndexes(t *testing.T) {
+	t.Parallel()
+	deployed, err := indexes.ReadFile("testdata/firestore.indexes.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	srv := firestoretest.NewWithOptions(t, &firestoretest.Options{Indexes: deployed, RequireIndexes: true})
+	if err := srv.LoadFixtures("testdata/users.json"); err != nil {
+		t.Fatal(err)
+	}
+
+	londoners := srv.Client(t).Collection("users").Where("address.city", "==", "London")
+	if docs, err := londoners.OrderBy("born", firestore.Asc).Documents(t.Context()).GetAll(); len(docs) != 1 {
+		t.Errorf("oldest first: %d users and %v, want 1", len(docs), err)
+	}
+	_, err = londoners.OrderBy("born", firestore.Desc).Documents(t.Context()).GetAll()
+	if !srv.Enterprise() && status.Code(err) != codes.FailedPrecondition {
+		t.Errorf("youngest first: got %v, want a missing index", err)
 	}
 }

@@ -18,16 +18,16 @@ import (
 // puts it to work.
 type Fault struct {
 	effect     effect
-	isLink     bool // it delays what other faults answer, too
-	perWrite   bool // it selects the writes of a BatchWrite, not calls
+	isDelay    bool // it acts before other faults, so that their answers are delayed too
+	perWrite   bool // it applies to single writes of a BatchWrite, not to calls
 	status     *status.Status
 	retryAfter time.Duration
 
-	filters []func(Call) bool
-	skip    int
-	times   int // -1 for no bound
-	chance  float64
-	span    time.Duration // 0 for no bound
+	filters  []func(Call) bool
+	skip     int
+	times    int // -1 for no bound
+	chance   float64
+	duration time.Duration // 0 for no bound
 
 	err error // what was wrong with the arguments
 }
@@ -48,7 +48,7 @@ func (f Fault) require(ok bool, format string, args ...any) Fault {
 // is latency alone: calls overlap and streams keep their throughput.
 func Delay(d time.Duration) Fault {
 	f := newFault(delay(d), codes.Unavailable).require(d >= 0, "Delay(%v) is negative", d)
-	f.isLink = true
+	f.isDelay = true
 	return f
 }
 
@@ -74,8 +74,8 @@ func Cut(n int) Fault {
 }
 
 // FailWrites gives writes in a BatchWrite the status code, without applying
-// them, and serves the rest. What narrows it counts and sees each write as a
-// call of its own.
+// them, and serves the rest. The methods that narrow it, such as Times and If,
+// treat each write as a call of its own.
 func FailWrites(code codes.Code) Fault {
 	f := newFault(failWrites, code)
 	f.perWrite = true
@@ -127,7 +127,7 @@ func (f Fault) Chance(p float64) Fault {
 // For ends f when d of real time has passed since it was injected.
 // Reject(codes.Unavailable).For(d) is an outage.
 func (f Fault) For(d time.Duration) Fault {
-	f.span = d
+	f.duration = d
 	return f.require(d > 0, "For(%v) is not positive", d)
 }
 

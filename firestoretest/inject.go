@@ -85,8 +85,9 @@ func (in *Injection) Hits() int {
 // Fired returns a channel that is closed at the fault's first hit.
 func (in *Injection) Fired() <-chan struct{} { return in.fired }
 
-// strike decides whether to hit a matching call, at the moment that it would.
-func (in *Injection) strike() bool {
+// tryHit reports whether the fault is to hit a call that it matches, and counts the
+// hit if so. An effect asks at the moment when it is about to act.
+func (in *Injection) tryHit() bool {
 	select {
 	case <-in.removed:
 		return false
@@ -96,7 +97,7 @@ func (in *Injection) strike() bool {
 	defer in.mu.Unlock()
 	f := &in.fault
 	in.seen++
-	over := in.hits == f.times || f.span > 0 && time.Since(in.started) >= f.span
+	over := in.hits == f.times || f.duration > 0 && time.Since(in.started) >= f.duration
 	if over || in.seen <= f.skip || in.rand.Float64() >= f.chance {
 		return false
 	}
@@ -120,7 +121,7 @@ func (fs *faults) add(in *Injection) {
 	defer fs.mu.Unlock()
 	fs.injected++
 	in.rand = rand.New(rand.NewPCG(fs.seed, fs.injected))
-	if in.fault.isLink {
+	if in.fault.isDelay {
 		fs.active = slices.Concat([]*Injection{in}, fs.active)
 	} else {
 		fs.active = slices.Concat(fs.active, []*Injection{in})

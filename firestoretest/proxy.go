@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -39,6 +40,22 @@ func (p *proxy) suffix(project string) string {
 		return "-" + p.id
 	}
 	return ""
+}
+
+// put commits the writes in requests that stay below the emulator's 4 MiB: each
+// ends with the write that takes it past 2 MiB.
+func (p *proxy) put(ctx context.Context, database string, writes []*pb.Write) error {
+	for len(writes) > 0 {
+		n := 0
+		for size := 0; n < len(writes) && size < 2<<20; n++ {
+			size += proto.Size(writes[n])
+		}
+		if err := call(ctx, p.forward, Commit, &pb.CommitRequest{Database: database, Writes: writes[:n]}); err != nil {
+			return err
+		}
+		writes = writes[n:]
+	}
+	return nil
 }
 
 // clear passes the emulator's HTTP call on.

@@ -26,7 +26,13 @@ type rpc struct {
 // A handler serves an rpc and returns its status.
 type handler func(rpc) error
 
-// handle serves every call: journal, faults, billing, back end, in that order.
+// call makes a call of the server's own to h, and drops the reply.
+func call(ctx context.Context, h handler, name Method, request proto.Message) error {
+	return h(rpc{ctx: ctx, method: methods[name], request: request, send: func(proto.Message) error { return nil }})
+}
+
+// handle serves every gRPC call. It records the call in the journal, and passes it
+// through the faults and then billing to the back end.
 func (s *Server) handle(_ any, stream grpc.ServerStream) error {
 	path, _ := grpc.MethodFromServerStream(stream)
 	m := methods[Method(strings.TrimPrefix(path, servicePrefix))]

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 )
@@ -43,6 +44,8 @@ type Server struct {
 // A backend holds the data.
 type backend interface {
 	serve(rpc) error
+	// put stores fixtures in a database, which is given by its full name.
+	put(ctx context.Context, database string, writes []*pb.Write) error
 	// clear deletes every document of a database.
 	clear(ctx context.Context, project, database string) error
 	// clockMoved expires whatever a jump of the server's clock has made too old.
@@ -117,8 +120,8 @@ func start(o Options, isolate bool) (*Server, error) {
 		grpc.MaxRecvMsgSize(maxRequest),
 		grpc.MaxConcurrentStreams(uint32(o.MaxStreams)),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Nanosecond, PermitWithoutStream: true}),
-		// Fixed windows spare a probing ping after each request, and standing
-		// workers spare growing a new stack for it.
+		// Both save CPU. With fixed flow-control windows gRPC sends no ping after
+		// each request to size them, and reused goroutines need not grow new stacks.
 		grpc.StaticStreamWindowSize(maxRequest),
 		grpc.StaticConnWindowSize(maxRequest),
 		grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0))),

@@ -77,10 +77,5 @@ func rollBack(backend handler, database string, id []byte) {
 	ctx, cancel := context.WithTimeout(context.Background(), upstreamTimeout)
 	defer cancel()
 	// It fails only if the transaction, or the back end, is gone already.
-	_ = backend(rpc{
-		ctx:     ctx,
-		method:  methods[Rollback],
-		request: &pb.RollbackRequest{Database: database, Transaction: id},
-		send:    func(proto.Message) error { return nil },
-	})
+	_ = call(ctx, backend, Rollback, &pb.RollbackRequest{Database: database, Transaction: id})
 }

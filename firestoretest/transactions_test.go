@@ -15,6 +15,9 @@ import (
 // wantLocked checks that a write to path does not go through.
 func (f *fixture) wantLocked(path string) {
 	f.t.Helper()
+	if f.Enterprise() {
+		f.t.Skip("that edition's transactions take no locks")
+	}
 	ctx, cancel := context.WithTimeout(f.ctx, 300*time.Millisecond)
 	defer cancel()
 	_, err := f.stub.Commit(ctx, &pb.CommitRequest{Database: f.database, Writes: []*pb.Write{f.write(path, 1)}})

@@ -18,11 +18,11 @@ type translator struct {
 	suffix  string // what the upstream's name for it has in addition
 }
 
-func (t translator) idle() bool { return t.suffix == "" && !t.clock.moved() }
+func (t translator) changesNothing() bool { return t.suffix == "" && !t.clock.moved() }
 
 // request returns the upstream's form of m, and leaves m as it is.
 func (t translator) request(m proto.Message) proto.Message {
-	if t.idle() {
+	if t.changesNothing() {
 		return m
 	}
 	m = proto.Clone(m)
@@ -32,7 +32,7 @@ func (t translator) request(m proto.Message) proto.Message {
 
 // response changes m to the client's form.
 func (t translator) response(m proto.Message) {
-	if !t.idle() {
+	if !t.changesNothing() {
 		rewriter{t.root(t.suffix), t.root(""), t.clock.fromMachine}.message(m.ProtoReflect())
 	}
 }

@@ -36,7 +36,7 @@ func (s *Store) Commit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitRe
 		return nil, err
 	}
 	res, err := s.commit(ctx, tx, writes, arrived)
-	s.end(tx, outcome(err))
+	s.end(tx, stateAfterCommit(err))
 	return res, err
 }
 
@@ -93,14 +93,14 @@ func (s *Store) commit(ctx context.Context, tx *transaction, writes []*write, ar
 	if tx == nil {
 		tx = &transaction{}
 	}
-	s.takesLocks(tx)
+	s.startLocking(tx)
 	serverTimestamp := arrived - arrived%millisecond
 	for {
 		b, err := s.stage(writes, serverTimestamp)
 		if err != nil {
 			return nil, err
 		}
-		blocker, victims := s.contend(tx, b.changes)
+		blocker, victims := s.findConflicts(tx, b.changes)
 		if blocker == nil {
 			if err := s.load.admit(b.changes, s.deployed.Load().schema, s.last); err != nil {
 				return nil, err
@@ -110,7 +110,7 @@ func (s *Store) commit(ctx context.Context, tx *transaction, writes []*write, ar
 			}
 			return s.publish(b, victims), nil
 		}
-		if err := s.await(ctx, tx, blocker, arrived+lockWait); err != nil {
+		if err := s.waitForLock(ctx, tx, blocker, arrived+lockWait); err != nil {
 			return nil, err
 		}
 		if s.tick(); tx.state != active {

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math"
 	mathrand "math/rand/v2"
 	"os"
 	"slices"
@@ -57,6 +58,7 @@ type pair struct {
 	t                                *testing.T
 	store, emulator                  *backend
 	found, empty, refused, tolerated int
+	sums, exactSums                  int
 }
 
 func newPair(t *testing.T) *pair {
@@ -94,6 +96,31 @@ func (p *pair) compare(req proto.Message) bool {
 	return true
 }
 
+// compareSum is compare for a sum of positive doubles, which must also agree in all
+// but its last two bits. It cannot agree exactly: the emulator adds in an order of
+// its own, and its compensation drops a little more than the store's.
+func (p *pair) compareSum(req *pb.RunAggregationQueryRequest) {
+	p.t.Helper()
+	sum := func(b *backend) float64 {
+		responses, err := drain(b.RunAggregationQuery(b.ctx, req))
+		if err != nil {
+			return 0
+		}
+		return responses[0].Result.GetAggregateFields()["field_1"].GetDoubleValue()
+	}
+	p.compare(req)
+	got, want := sum(p.store), sum(p.emulator)
+	if got == 0 || want == 0 { // refused or empty, which compare has judged
+		return
+	}
+	p.sums++
+	if got == want {
+		p.exactSums++
+	} else if math.Abs(got-want) > 2*(math.Nextafter(want, math.Inf(1))-want) {
+		p.t.Errorf("%s\n   store: %v\nemulator: %v", p.describe(req), got, want)
+	}
+}
+
 func (p *pair) describe(req proto.Message) string {
 	short := strings.NewReplacer(p.store.name(""), "", strings.Repeat("x", 1500), "x...")
 	return fmt.Sprintf("%T %.4000s", req, short.Replace(fmt.Sprint(req)))
@@ -125,7 +152,7 @@ func TestRandomRequestsAgreeWithEmulator(t *testing.T) {
 			case 0:
 				p.compare(g.nearestQuery())
 			case 1:
-				p.compare(g.sumOfDoubles())
+				p.compareSum(g.sumOfDoubles())
 			case 2, 3:
 				p.compare(g.aggregation())
 			default:
@@ -136,9 +163,10 @@ func TestRandomRequestsAgreeWithEmulator(t *testing.T) {
 			t.Logf("repeat with -seed %d", *seed+uint64(round))
 		}
 		total.found, total.empty, total.refused = total.found+p.found, total.empty+p.empty, total.refused+p.refused
-		total.tolerated += p.tolerated
+		total.tolerated, total.sums, total.exactSums = total.tolerated+p.tolerated, total.sums+p.sums, total.exactSums+p.exactSums
 	}
 	t.Logf("queries that agreed: %d with results, %d empty, %d refused; %d more met a deliberate difference", total.found, total.empty, total.refused, total.tolerated)
+	t.Logf("sums of doubles: %d, of which %d agreed to the last bit", total.sums, total.exactSums)
 }
 
 // fill makes random writes, and compares the documents that each leaves.
@@ -204,10 +232,7 @@ func (b *backend) call(req proto.Message) (lines []string, err error) {
 	case *pb.RunAggregationQueryRequest:
 		responses, err := drain(b.RunAggregationQuery(b.ctx, req))
 		for _, res := range responses {
-			for alias, v := range res.Result.GetAggregateFields() {
-				lines = append(lines, fmt.Sprint(alias, ":", v)) // to the last digit, unlike show
-			}
-			slices.Sort(lines)
+			lines = append(lines, showFields(res.Result.GetAggregateFields()))
 		}
 		return lines, err
 	case *pb.ListDocumentsRequest:
@@ -272,8 +297,8 @@ func showAll(values []*pb.Value) string {
 	return "[" + strings.Join(parts, " ") + "]"
 }
 
-// show rounds doubles to 8 digits, since distances depend on the order of the
-// arithmetic.
+// show rounds doubles to 8 digits, since sums and distances depend on the order
+// of the arithmetic.
 func show(v *pb.Value) string {
 	switch x := v.ValueType.(type) {
 	case *pb.Value_MapValue:

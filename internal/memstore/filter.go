@@ -17,7 +17,7 @@ var errDisjunctions = invalid("Too many disjunctions after normalization. The ma
 
 // A filter is a where clause in disjunctive normal form.
 type filter struct {
-	terms            []conjunction
+	disjuncts        []conjunction
 	inequalities     []fieldPath // sorted
 	onName, onFields bool
 }
@@ -31,10 +31,10 @@ type filterParser struct {
 
 func parseFilter(database string, where *pb.StructuredQuery_Filter) (f filter, err error) {
 	if where == nil {
-		return filter{terms: []conjunction{nil}}, nil
+		return filter{disjuncts: []conjunction{nil}}, nil
 	}
 	fp := filterParser{database: database, uses: map[operator]int{}}
-	if fp.terms, err = fp.parse(where); err != nil {
+	if fp.disjuncts, err = fp.parse(where); err != nil {
 		return f, err
 	}
 	fp.inequalities = sortedSet(fp.inequalities)
@@ -65,14 +65,14 @@ func (fp *filterParser) composite(f *pb.StructuredQuery_CompositeFilter) ([]conj
 		return nil, invalid("A composite filter must be an AND, or an OR of at least one filter.")
 	}
 	for _, sub := range f.Filters {
-		terms, err := fp.parse(sub)
+		disjuncts, err := fp.parse(sub)
 		if err != nil {
 			return nil, err
 		}
 		if f.Op == pb.StructuredQuery_CompositeFilter_OR {
-			result = append(result, terms...)
+			result = append(result, disjuncts...)
 		} else {
-			result = distribute(result, terms)
+			result = distribute(result, disjuncts)
 		}
 		if len(result) > maxDisjunctions {
 			return nil, errDisjunctions
@@ -161,16 +161,16 @@ func (fp *filterParser) field(f *pb.StructuredQuery_FieldFilter) ([]conjunction,
 
 func incomparable(key string) bool { return key == nullKey || key == nanKey }
 
-// alternatives returns a term for each key that the column may equal.
+// alternatives returns a disjunct for each key that the column may equal.
 func alternatives(c column, keys []string) []conjunction {
-	terms := make([]conjunction, len(keys))
+	disjuncts := make([]conjunction, len(keys))
 	for i, key := range keys {
-		terms[i] = conjunction{{c, opEqual, []string{key}}}
+		disjuncts[i] = conjunction{{c, opEqual, []string{key}}}
 		if incomparable(key) {
-			terms[i][0].op = opNever
+			disjuncts[i][0].op = opNever
 		}
 	}
-	return terms
+	return disjuncts
 }
 
 // operands returns the key of a filter's value, or of each distinct one in its list.
@@ -232,8 +232,8 @@ func (fp *filterParser) checkCombination() error {
 	case fp.onName && len(fp.inequalities) > 0 && !slices.ContainsFunc(fp.inequalities, fieldPath.isName):
 		return invalid("Equality on key is not allowed if there are other inequality fields and key does not appear in inequalities.")
 	}
-	for _, term := range fp.terms {
-		arrays := slices.DeleteFunc(slices.Clone(term), func(c condition) bool { return c.kind != byElement })
+	for _, disjunct := range fp.disjuncts {
+		arrays := slices.DeleteFunc(slices.Clone(disjunct), func(c condition) bool { return c.kind != byElement })
 		if fp.uses[opContainsAny] == 0 {
 			arrays = slices.CompactFunc(arrays, condition.equal) // a repeated filter counts once
 		}

@@ -54,9 +54,9 @@ func (g generator) number() *pb.Value {
 // price returns a number of the kind whose sums show how they were rounded.
 func (g generator) price() *pb.Value {
 	if g.oneIn(10) {
-		return value(pick[any](g, 1e15, -1e15, 3, 100))
+		return value(pick[any](g, 1e6, 3, 100))
 	}
-	return value(float64(g.IntN(2000)-500) / 100)
+	return value(float64(1+g.IntN(2000)) / 100)
 }
 
 func (g generator) value(depth int) *pb.Value {

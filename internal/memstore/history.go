@@ -35,12 +35,12 @@ func groupOf(name string) groupKey {
 
 // A group holds the documents of a collection group.
 type group struct {
-	documents map[string][]lifetime // by name, oldest first
-	indexes   map[string]*index
-	horizon   instant // a version that was current just before this is gone
+	documents     map[string][]lifetime // by name, oldest first
+	indexes       map[string]*index
+	completeSince instant // versions that were current before this time may have been dropped
 }
 
-// A lifetime is a version and the time when it stopped being current.
+// A lifetime is a version of a document and the time when it stopped being current.
 type lifetime struct {
 	*version
 	until instant
@@ -91,7 +91,7 @@ func (s *Store) versionAt(name string, t instant) (*version, error) {
 	if i < len(versions) && versions[i].covers(t) {
 		return versions[i].version, nil
 	}
-	if t < g.horizon {
+	if t < g.completeSince {
 		return nil, errTooOld
 	}
 	return nil, nil
@@ -140,7 +140,7 @@ func (s *Store) forget(l lifetime) {
 		delete(own.documents, l.name)
 	}
 	for _, g := range []*group{own, all} {
-		g.horizon = l.until
+		g.completeSince = l.until
 		for _, ix := range g.indexes {
 			ix.forget(l)
 		}
@@ -167,7 +167,7 @@ func (s *Store) sweepGroups() {
 				delete(g.indexes, id)
 			}
 		}
-		if len(g.documents) == 0 && len(g.indexes) == 0 && s.last-g.horizon > readWindow {
+		if len(g.documents) == 0 && len(g.indexes) == 0 && s.last-g.completeSince > readWindow {
 			delete(s.groups, key)
 		}
 	}

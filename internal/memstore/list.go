@@ -12,8 +12,8 @@ import (
 // maxPageSize bounds a page of a listing, and is the size when none is asked for.
 const maxPageSize = 300
 
-// tokenMark starts every page token, so that most other strings are refused.
-const tokenMark = "after:"
+// pageTokenPrefix starts every page token, so that most other strings are refused.
+const pageTokenPrefix = "after:"
 
 var errPageToken = invalid("Invalid page token.")
 
@@ -35,7 +35,7 @@ func parsePage(size int32, token string) (page, error) {
 		return pg, nil
 	}
 	raw, err := base64.RawURLEncoding.DecodeString(token)
-	from, ok := strings.CutPrefix(string(raw), tokenMark)
+	from, ok := strings.CutPrefix(string(raw), pageTokenPrefix)
 	if err != nil || !ok {
 		return page{}, errPageToken
 	}
@@ -43,12 +43,12 @@ func parsePage(size int32, token string) (page, error) {
 	return pg, nil
 }
 
-// fill takes a page from items, which yields each with its position.
-func fill[T any](pg page, items iter.Seq2[string, T]) (taken []T, nextToken string) {
+// fillPage takes a page from items, which yields each with its position.
+func fillPage[T any](pg page, items iter.Seq2[string, T]) (taken []T, nextToken string) {
 	last := ""
 	for position, item := range items {
 		if len(taken) == pg.size {
-			return taken, base64.RawURLEncoding.EncodeToString([]byte(tokenMark + last + above))
+			return taken, base64.RawURLEncoding.EncodeToString([]byte(pageTokenPrefix + last + above))
 		}
 		last, taken = position, append(taken, item)
 	}
@@ -75,7 +75,7 @@ func (s *Store) ListDocuments(_ context.Context, req *pb.ListDocumentsRequest) (
 	}
 	bounds := p.bounds.intersect(span{pg.from, above})
 	res := &pb.ListDocumentsResponse{}
-	res.Documents, res.NextPageToken = fill(pg, func(yield func(string, *pb.Document) bool) {
+	res.Documents, res.NextPageToken = fillPage(pg, func(yield func(string, *pb.Document) bool) {
 		if !req.ShowMissing {
 			for r := range sc.rows(bounds) {
 				if !yield(r.position, r.document(m)) {
@@ -84,7 +84,7 @@ func (s *Store) ListDocuments(_ context.Context, req *pb.ListDocumentsRequest) (
 			}
 			return
 		}
-		for r, first := range sc.branches(bounds, depth(splitName(req.Parent).path)+2) {
+		for r, first := range sc.distinctAncestors(bounds, depth(splitName(req.Parent).path)+2) {
 			doc := &pb.Document{Name: r.String()}
 			if first.name == doc.Name {
 				doc = first.document(m)
@@ -148,8 +148,8 @@ func (s *Store) ListCollectionIds(_ context.Context, req *pb.ListCollectionIdsRe
 	}
 	bounds := span{pg.from, above}
 	res := &pb.ListCollectionIdsResponse{}
-	res.CollectionIds, res.NextPageToken = fill(pg, func(yield func(string, string) bool) {
-		for r := range sc.branches(bounds, depth(parent.path)+1) {
+	res.CollectionIds, res.NextPageToken = fillPage(pg, func(yield func(string, string) bool) {
+		for r := range sc.distinctAncestors(bounds, depth(parent.path)+1) {
 			if _, id := cutLast(r.path); !yield(subtree(r.path).lo, id) {
 				return
 			}
@@ -158,9 +158,9 @@ func (s *Store) ListCollectionIds(_ context.Context, req *pb.ListCollectionIdsRe
 	return res, nil
 }
 
-// branches yields each distinct path of n segments that has a document at or
+// distinctAncestors yields each distinct path of n segments that has a document at or
 // under it, with the first such document. The scan must be in order of name.
-func (sc *scan) branches(bounds span, n int) iter.Seq2[resource, *version] {
+func (sc *scan) distinctAncestors(bounds span, n int) iter.Seq2[resource, *version] {
 	return func(yield func(resource, *version) bool) {
 		for {
 			var first *version

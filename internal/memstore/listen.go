@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// A listener serves one Listen stream. Commits only mark what they touched; the
+// A listener serves one Listen stream. Commits only note what they touched; the
 // stream's own goroutine works out the changes, so a slow client gets fewer,
 // larger snapshots and holds nobody up.
 type listener struct {
@@ -33,7 +33,7 @@ func (s *Store) Listen(stream pb.Firestore_ListenServer) error {
 func (s *Store) notify(c *change) {
 	for l := range s.listeners {
 		for _, t := range l.targets {
-			if t.mark(c) {
+			if t.noteChange(c) {
 				select {
 				case l.wake <- struct{}{}:
 				default:

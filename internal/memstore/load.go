@@ -49,24 +49,24 @@ func (s *Store) LoadStats() LoadStats {
 	if m == nil {
 		return LoadStats{}
 	}
-	return LoadStats{m.documents.refused.Load(), m.ends.refused.Load(), m.collections.refused.Load(), m.steppedOver.Load()}
+	return LoadStats{m.documents.refused.Load(), m.indexEnds.refused.Load(), m.collections.refused.Load(), m.steppedOver.Load()}
 }
 
 const (
-	rampStep   = 5 * minute
-	rampGrowth = 1.5
+	rampInterval = 5 * minute
+	rampGrowth   = 1.5
 	// tracked bounds the documents, collections and indexes that the model
 	// follows. It forgets those that were written least recently.
 	tracked = 1 << 16
 )
 
 type loadModel struct {
-	documents, ends, collections limit
-	edges                        *simplelru.LRU[string, *edges]
-	steppedOver                  atomic.Int64
+	documents, indexEnds, collections limit
+	keyExtent                         *simplelru.LRU[string, *keyExtent]
+	steppedOver                       atomic.Int64
 }
 
-// A limit is a rate that applies to each of many things.
+// A limit is a rate that applies separately to each document, index or collection.
 type limit struct {
 	rate    float64
 	burst   instant
@@ -76,8 +76,9 @@ type limit struct {
 	refused atomic.Int64
 }
 
-// A bucket takes work while its backlog is shorter than the burst. It takes a
-// commit of any size then, and makes later ones pay for it.
+// A bucket is the state of a limit for one document, index or collection. Each write
+// adds 1/rate seconds to its backlog. While the backlog is shorter than the burst
+// it admits a commit of any size, and a large one makes later commits wait longer.
 type bucket struct {
 	rate      float64
 	busyUntil instant
@@ -91,9 +92,9 @@ func newLoadModel(l Load) *loadModel {
 	}
 	m := &loadModel{
 		documents:   limit{rate: cmp.Or(l.DocumentWrites, 1), burst: 5 * second, err: errContention},
-		ends:        limit{rate: cmp.Or(l.SequentialWrites, 500), burst: second, err: exhausted("an indexed field is sequential.")},
+		indexEnds:   limit{rate: cmp.Or(l.SequentialWrites, 500), burst: second, err: exhausted("an indexed field is sequential.")},
 		collections: limit{rate: cmp.Or(l.ColdWrites, 500), burst: second, ramps: true, err: exhausted("the collection is cold.")},
-		edges:       newLRU[string, *edges](tracked),
+		keyExtent:   newLRU[string, *keyExtent](tracked),
 	}
 	for _, l := range m.limits() {
 		l.buckets = newLRU[string, *bucket](tracked)
@@ -101,7 +102,7 @@ func newLoadModel(l Load) *loadModel {
 	return m
 }
 
-func (m *loadModel) limits() []*limit { return []*limit{&m.documents, &m.ends, &m.collections} }
+func (m *loadModel) limits() []*limit { return []*limit{&m.documents, &m.indexEnds, &m.collections} }
 
 // admit charges a commit to the limits, unless one of them refuses it. A nil
 // model admits everything.
@@ -110,18 +111,18 @@ func (m *loadModel) admit(changes []*change, sch schema, now instant) error {
 		return nil
 	}
 	demand := map[*limit][]string{}
-	var added []indexed
+	var added []addedEntry
 	for _, c := range changes {
 		collection, _ := cutLast(c.name)
 		demand[&m.documents] = append(demand[&m.documents], c.name)
 		demand[&m.collections] = append(demand[&m.collections], collection)
-		if m.ends.rate > 0 {
-			added = append(added, sch.added(c)...)
+		if m.indexEnds.rate > 0 {
+			added = append(added, sch.addedEntries(c)...)
 		}
 	}
 	for _, a := range added {
-		if e, ok := m.edges.Peek(a.index); ok && e.beyond(a.key) {
-			demand[&m.ends] = append(demand[&m.ends], a.index)
+		if e, ok := m.keyExtent.Peek(a.index); ok && e.beyond(a.key) {
+			demand[&m.indexEnds] = append(demand[&m.indexEnds], a.index)
 		}
 	}
 	limits := slices.DeleteFunc(m.limits(), func(l *limit) bool { return l.rate < 0 })
@@ -139,23 +140,23 @@ func (m *loadModel) admit(changes []*change, sch schema, now instant) error {
 		}
 	}
 	for _, a := range added {
-		obtain(m.edges, a.index, func() *edges { return &edges{} }).observe(a.key)
+		getOrAdd(m.keyExtent, a.index, func() *keyExtent { return &keyExtent{} }).observe(a.key)
 	}
 	return nil
 }
 
 func (l *limit) bucket(key string, now instant) *bucket {
-	b := obtain(l.buckets, key, func() *bucket { return &bucket{rate: l.rate, stepBegan: now} })
-	if l.ramps && now-b.stepBegan >= rampStep {
-		if b.stepLoad >= b.rate*float64(rampStep/second)/2 {
+	b := getOrAdd(l.buckets, key, func() *bucket { return &bucket{rate: l.rate, stepBegan: now} })
+	if l.ramps && now-b.stepBegan >= rampInterval {
+		if b.stepLoad >= b.rate*float64(rampInterval/second)/2 {
 			b.rate *= rampGrowth
 		}
-		b.stepBegan, b.stepLoad = now-(now-b.stepBegan)%rampStep, 0
+		b.stepBegan, b.stepLoad = now-(now-b.stepBegan)%rampInterval, 0
 	}
 	return b
 }
 
-func obtain[V any](cache *simplelru.LRU[string, V], key string, create func() V) V {
+func getOrAdd[V any](cache *simplelru.LRU[string, V], key string, create func() V) V {
 	v, ok := cache.Get(key)
 	if !ok {
 		v = create()
@@ -164,8 +165,8 @@ func obtain[V any](cache *simplelru.LRU[string, V], key string, create func() V)
 	return v
 }
 
-// stepOver counts the entries in a range of ix that had been deleted by time at.
-func (m *loadModel) stepOver(ix *index, from, to entry, at instant) {
+// countDeletedEntries counts the entries in a range of ix that had been deleted by time at.
+func (m *loadModel) countDeletedEntries(ix *index, from, to entry, at instant) {
 	var n int64
 	ix.past.AscendRange(from, to, func(e entry) bool {
 		if e.deleted && e.until <= at {

@@ -25,8 +25,9 @@ type lockTable struct {
 	ranges    holders // the transactions that have run queries
 }
 
-// takesLocks reports whether tx locks what it reads, and starts its age if so.
-func (s *Store) takesLocks(tx *transaction) bool {
+// startLocking reports whether tx takes locks. If so, and this is its first, it
+// gives tx its age: a number that is lower for transactions that locked earlier.
+func (s *Store) startLocking(tx *transaction) bool {
 	if tx == nil || tx.readOnly {
 		return false
 	}
@@ -38,7 +39,7 @@ func (s *Store) takesLocks(tx *transaction) bool {
 }
 
 func (s *Store) lockDocument(tx *transaction, name string) {
-	if !s.takesLocks(tx) {
+	if !s.startLocking(tx) {
 		return
 	}
 	if s.locks.documents[name] == nil {
@@ -51,7 +52,7 @@ func (s *Store) lockDocument(tx *transaction, name string) {
 // lockRange locks all that a query could return without its limit, as the
 // service does.
 func (s *Store) lockRange(tx *transaction, p *plan) {
-	if s.takesLocks(tx) {
+	if s.startLocking(tx) {
 		s.locks.ranges[tx] = struct{}{}
 		tx.ranges = append(tx.ranges, p)
 	}
@@ -83,9 +84,10 @@ func (t *lockTable) conflicts(changes []*change) holders {
 	return found
 }
 
-// contend returns a transaction that the writer must wait for or, if there is
-// none, those that it must wound. An optimistic transaction holds nobody up.
-func (s *Store) contend(writer *transaction, changes []*change) (blocker *transaction, victims []*transaction) {
+// findConflicts returns an older transaction that the writer must wait for or, if
+// there is none, the transactions that the write must abort. Nobody waits for an
+// optimistic transaction.
+func (s *Store) findConflicts(writer *transaction, changes []*change) (blocker *transaction, victims []*transaction) {
 	for tx := range s.locks.conflicts(changes) {
 		if s.expire(tx); tx == writer || tx.state != active {
 			continue
@@ -98,8 +100,9 @@ func (s *Store) contend(writer *transaction, changes []*change) (blocker *transa
 	return nil, victims
 }
 
-// await releases s.mu until it is worth contending again.
-func (s *Store) await(ctx context.Context, writer, blocker *transaction, giveUp instant) error {
+// waitForLock releases s.mu until the blocker may have ended, or the writer has.
+// It fails once the time giveUp has come.
+func (s *Store) waitForLock(ctx context.Context, writer, blocker *transaction, giveUp instant) error {
 	if s.last >= giveUp {
 		return errContention
 	}

@@ -91,7 +91,7 @@ func (s *Store) compilePartitionQuery(req *pb.PartitionQueryRequest) (*plan, err
 	if err != nil {
 		return nil, err
 	}
-	filtersOnFields := slices.ContainsFunc(slices.Concat(p.terms...), func(c condition) bool { return !c.path.isName() })
+	filtersOnFields := slices.ContainsFunc(slices.Concat(p.disjuncts...), func(c condition) bool { return !c.path.isName() })
 	if len(p.order) == 1 && !p.order[0].descending && !filtersOnFields && p.nearest == nil {
 		return p, nil
 	}

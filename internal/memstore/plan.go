@@ -21,7 +21,7 @@ var errComponents = invalid("The query may not have more than %d filters, sort o
 type plan struct {
 	group         groupKey
 	scope         conjunction   // says where in the database to look
-	terms         []conjunction // a document must meet one
+	disjuncts     []conjunction // a document must meet one
 	order         []column
 	bounds        span // of positions
 	offset, limit int
@@ -34,11 +34,11 @@ type plan struct {
 // An empty collectionID means any collection.
 func newPlan(parent resource, collectionID string, allDescendants bool) *plan {
 	p := &plan{
-		group:  groupKey{parent.database, collectionID},
-		terms:  []conjunction{nil},
-		order:  []column{{path: namePath}},
-		bounds: everything,
-		limit:  unlimited,
+		group:     groupKey{parent.database, collectionID},
+		disjuncts: []conjunction{nil},
+		order:     []column{{path: namePath}},
+		bounds:    everything,
+		limit:     unlimited,
 	}
 	if !allDescendants {
 		p.scope = conjunction{{column{kind: byParent}, opEqual, []string{pathKey(parent.path)}}}
@@ -67,7 +67,7 @@ func (s *Store) compile(parentName string, q *pb.StructuredQuery, aggregates []*
 	if err != nil {
 		return nil, err
 	}
-	p.terms = f.terms
+	p.disjuncts = f.disjuncts
 	orderedByName := slices.ContainsFunc(q.OrderBy, ordersByName)
 	implicitOrder := f.inequalities
 	if s.enterprise {
@@ -88,7 +88,7 @@ func (s *Store) compile(parentName string, q *pb.StructuredQuery, aggregates []*
 	if err := p.addAggregatedFields(q, aggregates, orderedByName || f.onName || underDocument); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(*pb.StructuredQuery) error{p.setBounds, p.setWindow, p.setProjection, p.setNearest, p.checkComponents} {
+	for _, step := range []func(*pb.StructuredQuery) error{p.setBounds, p.setOffsetAndLimit, p.setProjection, p.setNearest, p.checkComponents} {
 		if err := step(q); err != nil {
 			return nil, err
 		}
@@ -234,7 +234,7 @@ func (p *plan) cursorKey(c *pb.Cursor) (string, error) {
 	return string(position), nil
 }
 
-func (p *plan) setWindow(q *pb.StructuredQuery) error {
+func (p *plan) setOffsetAndLimit(q *pb.StructuredQuery) error {
 	if q.Offset < 0 || q.Limit.GetValue() < 0 {
 		return invalid("The offset and the limit must not be negative.")
 	}
@@ -260,8 +260,8 @@ func (p *plan) setProjection(q *pb.StructuredQuery) error {
 }
 
 func (p *plan) checkComponents(q *pb.StructuredQuery) error {
-	for _, term := range p.terms {
-		if len(term)+len(q.OrderBy)+min(len(p.scope), 1) > maxComponents {
+	for _, disjunct := range p.disjuncts {
+		if len(disjunct)+len(q.OrderBy)+min(len(p.scope), 1) > maxComponents {
 			return errComponents
 		}
 	}
@@ -277,7 +277,7 @@ func (p *plan) matches(v *version) bool {
 		return false
 	}
 	return p.scope.matches(v) &&
-		slices.ContainsFunc(p.terms, func(term conjunction) bool { return term.matches(v) }) &&
+		slices.ContainsFunc(p.disjuncts, func(disjunct conjunction) bool { return disjunct.matches(v) }) &&
 		slices.ContainsFunc(entryKeys(p.order, v), p.bounds.contains)
 }
 

@@ -27,7 +27,7 @@ func (s *Store) startQuery(req queryRequest, q *pb.StructuredQuery, aggregates [
 	if err != nil {
 		return nil, err
 	}
-	return sc, v.announce(sendID)
+	return sc, v.sendNewID(sendID)
 }
 
 // RunQuery implements [pb.FirestoreServer]. Like production, it reports the

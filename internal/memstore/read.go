@@ -70,10 +70,10 @@ func (s *Store) checkReadTime(t *timestamppb.Timestamp) (instant, error) {
 	}
 }
 
-// announce sends the ID of the transaction that the request began, if it began
+// sendNewID sends the ID of the transaction that the request began, if it began
 // one. A client that does not get the ID cannot end the transaction, which then
 // holds its locks until it expires.
-func (v view) announce(send func(id []byte) error) error {
+func (v view) sendNewID(send func(id []byte) error) error {
 	if !v.began {
 		return nil
 	}
@@ -139,7 +139,7 @@ func (s *Store) BatchGetDocuments(req *pb.BatchGetDocumentsRequest, stream pb.Fi
 	if err != nil {
 		return err
 	}
-	err = v.announce(func(id []byte) error {
+	err = v.sendNewID(func(id []byte) error {
 		return stream.Send(&pb.BatchGetDocumentsResponse{Transaction: id})
 	})
 	for i := 0; err == nil && i < len(names); i++ {

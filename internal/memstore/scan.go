@@ -15,8 +15,9 @@ type scan struct {
 	skipped int // by the offset, so far
 }
 
-// An indexRange serves one term of a plan. The index has the term's equalities
-// as its first columns, so the results are in order behind one prefix.
+// An indexRange is the part of an index that serves one disjunct of a plan. The
+// index begins with the fields of the disjunct's equalities, so the keys of all
+// results share one prefix, and the rest of each key is the result's position.
 type indexRange struct {
 	index     *index
 	prefix    string
@@ -33,21 +34,21 @@ type row struct {
 // scan takes a snapshot of the indexes that p needs, and locks p's range if the
 // view belongs to a transaction. It requires s.mu.
 func (s *Store) scan(p *plan, v view) (*scan, error) {
-	if v.at < s.group(p.group).horizon {
+	if v.at < s.group(p.group).completeSince {
 		return nil, errTooOld
 	}
 	s.lockRange(v.tx, p)
 	sc := &scan{plan: p, at: v.at, load: s.load}
-	for _, term := range p.terms {
-		columns, r := p.rangeFor(term)
+	for _, disjunct := range p.disjuncts {
+		columns, r := p.rangeFor(disjunct)
 		r.index = s.index(p.group, columns).snapshot()
 		sc.ranges = append(sc.ranges, r)
 	}
 	return sc, nil
 }
 
-func (p *plan) rangeFor(term conjunction) ([]column, indexRange) {
-	conditions := slices.Concat(p.scope, term)
+func (p *plan) rangeFor(disjunct conjunction) ([]column, indexRange) {
+	conditions := slices.Concat(p.scope, disjunct)
 	slices.SortStableFunc(conditions, func(a, b condition) int { return slices.Compare(a.path, b.path) })
 	var columns []column
 	r := indexRange{positions: everything}
@@ -68,13 +69,13 @@ func (p *plan) rangeFor(term conjunction) ([]column, indexRange) {
 // results yields the query's results in order.
 func (sc *scan) results() iter.Seq[*version] {
 	if sc.nearest != nil {
-		return sc.nearest.rank(sc.window)
+		return sc.nearest.rank(sc.withOffsetAndLimit)
 	}
-	return sc.window
+	return sc.withOffsetAndLimit
 }
 
-// window applies the offset and the limit.
-func (sc *scan) window(yield func(*version) bool) {
+// withOffsetAndLimit applies the offset and the limit.
+func (sc *scan) withOffsetAndLimit(yield func(*version) bool) {
 	left := sc.limit
 	if left == 0 {
 		return
@@ -122,7 +123,7 @@ func (sc *scan) walk(r indexRange, past bool) iter.Seq[row] {
 			return true
 		})
 		if sc.load != nil && !past {
-			sc.load.stepOver(r.index, from, reached, sc.at)
+			sc.load.countDeletedEntries(r.index, from, reached, sc.at)
 		}
 	}
 }

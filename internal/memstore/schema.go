@@ -11,8 +11,8 @@ import (
 
 const maxIndexEntries = 40_000
 
-// A schema is the indexes that production would maintain, by collection ID. It has
-// no bearing on the store's own indexes.
+// A schema is the indexes that production would maintain, by collection ID. The
+// store's own indexes, which serve its queries, do not depend on it.
 type schema map[string]groupSchema
 
 type groupSchema struct {
@@ -98,7 +98,7 @@ func (g groupSchema) indexedFields(f fields) iter.Seq2[fieldPath, *pb.Value] {
 
 func (g groupSchema) walk(parent fieldPath, f fields, yield func(fieldPath, *pb.Value) bool) bool {
 	for name, v := range f {
-		p := append(parent, name) //nolint:gocritic // siblings take turns with the array
+		p := append(parent, name) //nolint:gocritic // each sibling reuses the same backing array
 		if g.indexed(p) && !yield(p, v) || !isOpaque(v) && !g.walk(p, v.GetMapValue().GetFields(), yield) {
 			return false
 		}

@@ -2,13 +2,13 @@ package memstore
 
 import "slices"
 
-// An indexed is a key that a write adds to one of production's indexes. Entries
-// of a composite index that differ in an earlier column are in different
-// stretches of it, which count as different indexes.
-type indexed struct{ index, key string }
+// An addedEntry is a key that a write adds to one of production's indexes. Entries
+// of a composite index that differ in an earlier column lie far apart in it, so
+// they count as entries of different indexes.
+type addedEntry struct{ index, key string }
 
-// added returns the index entries that a change creates.
-func (sch schema) added(c *change) []indexed {
+// addedEntries returns the index entries that a change creates.
+func (sch schema) addedEntries(c *change) []addedEntry {
 	if c.after == nil || c.after == c.before {
 		return nil
 	}
@@ -20,48 +20,48 @@ func (sch schema) added(c *change) []indexed {
 			all = append(all, []column{{kind: byParent}, {path: slices.Clone(path)}})
 		}
 	}
-	var added []indexed
+	var added []addedEntry
 	for _, columns := range all {
 		keys := entryKeys(columns, c.after)
 		if len(keys) == 0 || slices.Equal(keys, entryKeys(columns, c.before)) {
 			continue
 		}
-		stretch := group.database + "/" + group.id + "/" + indexID(columns)
+		index := group.database + "/" + group.id + "/" + indexID(columns)
 		for _, col := range columns {
 			key := col.keys(c.after)[0]
 			if col.kind == byValue {
-				added = append(added, indexed{stretch, key})
+				added = append(added, addedEntry{index, key})
 			}
-			stretch += key
+			index += key
 		}
 	}
 	return added
 }
 
-// edgeLag is how many entries an index takes before its known edges move. The
+// extentLag is how many entries an index takes before its known extent moves. The
 // lag lets keys that arrive a little out of order count as sequential.
-const edgeLag = 128
+const extentLag = 128
 
-// edges follows the least and the greatest key of an index. Scattered keys soon
-// stop falling outside them; sequential keys always do.
-type edges struct {
+// A keyExtent follows the least and the greatest key of an index. Scattered keys soon
+// stop falling outside those; sequential keys always do.
+type keyExtent struct {
 	seen                   int
 	latest, recent, lagged extent
 }
 
 type extent struct{ least, greatest string }
 
-func (e *edges) observe(key string) {
+func (e *keyExtent) observe(key string) {
 	if e.seen == 0 {
 		e.latest = extent{key, key}
 	}
 	e.latest = extent{min(e.latest.least, key), max(e.latest.greatest, key)}
-	if e.seen%edgeLag == 0 {
+	if e.seen%extentLag == 0 {
 		e.lagged, e.recent = e.recent, e.latest
 	}
 	e.seen++
 }
 
-func (e *edges) beyond(key string) bool {
-	return e.seen > 2*edgeLag && (key < e.lagged.least || key > e.lagged.greatest)
+func (e *keyExtent) beyond(key string) bool {
+	return e.seen > 2*extentLag && (key < e.lagged.least || key > e.lagged.greatest)
 }

@@ -5,8 +5,21 @@
 // One mutex guards all state; a query holds it only to clone its indexes, so
 // scanning and streaming never block a writer.
 //
+// The files, by job:
+//
+//   - Values and names: values, bson, decimal, keys, fieldpath, names.
+//   - Storage: store, version, history, index.
+//   - Writes: write, transform, commit, documents, streams, fixtures, ttl.
+//   - Transactions: transaction, locks.
+//   - Compiling a query: plan, filter, condition, nearest.
+//   - Reads: read, query, scan, aggregate, enterprise, list, partition.
+//   - Listeners: listen, target.
+//   - The indexes that production would have: deploy, schema.
+//   - The load model: load, sequential.
+//
 // The package shares no ordering or validation code with the client library, so
-// that a mistake in one cannot be confirmed by the other.
+// that a mistake in one cannot be confirmed by the other. It does share the rules
+// on which indexes a query requires, in package indexplan.
 package memstore
 
 import (
@@ -74,7 +87,7 @@ type Store struct {
 	last                instant       // the latest time read at or committed at
 	lastServerTimestamp instant       // the latest that a commit has stored
 	ttlTimer            *time.Timer   // nil without a TTL policy
-	swept               instant       // when sweep last ran
+	lastSweep           instant       // when tick last dropped what had expired
 	moved               chan struct{} // closed and replaced when the clock jumps
 	groups              map[groupKey]*group
 	history             history
@@ -85,7 +98,7 @@ type Store struct {
 	listeners           map[*listener]struct{}
 }
 
-// New returns an empty store. It starts no goroutine.
+// New returns an empty store. The caller must close it.
 func New(opts Options) *Store {
 	s := &Store{
 		now:            opts.Now,
@@ -149,12 +162,13 @@ func instantOf(t *timestamppb.Timestamp) instant { return instant(t.AsTime().Uni
 
 func (t instant) proto() *timestamppb.Timestamp { return timestamppb.New(time.UnixMicro(int64(t))) }
 
-// tick returns the present, which never runs backwards. Every later commit gets
-// a greater time, so what is read at it never changes. It requires s.mu.
+// tick returns the present time, which never runs backwards. Every later commit
+// gets a greater time, so what is read at this one never changes. Now and then tick
+// also drops expired transactions, old versions and unused indexes. It requires s.mu.
 func (s *Store) tick() instant {
 	s.last = max(s.last, instant(s.now().UnixMicro()))
-	if s.last-s.swept >= 10*second {
-		s.swept = s.last
+	if s.last-s.lastSweep >= 10*second {
+		s.lastSweep = s.last
 		s.sweepTransactions()
 		s.trimHistory()
 		s.sweepGroups()

@@ -7,9 +7,9 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 )
 
-// maxMarks bounds the names that wait for a slow listener. Past it, the target is
-// read again in full.
-const maxMarks = 10_000
+// maxChangedNames bounds the changed documents that are remembered for a slow
+// listener. Past it, the target is read again in full.
+const maxChangedNames = 10_000
 
 // A target is a query, or a set of documents, that a client listens to.
 type target struct {
@@ -20,12 +20,12 @@ type target struct {
 	current bool               // the client has had a first snapshot
 
 	// What has changed since the last snapshot. Both are guarded by the store's mutex.
-	marks map[string]bool
-	all   bool
+	changed map[string]bool
+	all     bool // the whole target must be read again
 }
 
 func (s *Store) parseTarget(database string, id int32, in *pb.Target) (t *target, err error) {
-	t = &target{id: id, names: map[string]bool{}, known: map[string]instant{}, marks: map[string]bool{}, all: true}
+	t = &target{id: id, names: map[string]bool{}, known: map[string]instant{}, changed: map[string]bool{}, all: true}
 	if q := in.GetQuery(); q != nil {
 		if t.query, err = s.compile(q.Parent, q.GetStructuredQuery(), nil); err != nil {
 			return nil, err
@@ -45,22 +45,22 @@ func (s *Store) parseTarget(database string, id int32, in *pb.Target) (t *target
 	return t, err
 }
 
-// mark notes a change if it concerns the target, and reports whether it does.
-func (t *target) mark(c *change) bool {
+// noteChange remembers a change if it concerns the target, and reports whether it does.
+func (t *target) noteChange(c *change) bool {
 	q := t.query
 	if !t.names[c.name] && (q == nil || !q.affectedBy(c)) {
 		return false
 	}
-	// In a window, one document's change can move others in or out.
-	if q != nil && (q.limit != unlimited || q.offset > 0 || q.nearest != nil) || len(t.marks) == maxMarks {
+	// With a limit or an offset, one document's change can move others in or out.
+	if q != nil && (q.limit != unlimited || q.offset > 0 || q.nearest != nil) || len(t.changed) == maxChangedNames {
 		t.all = true
 	} else {
-		t.marks[c.name] = true
+		t.changed[c.name] = true
 	}
 	return true
 }
 
-// An update is what a target holds at one time: all of it, or the marked part.
+// An update is what a target holds at one time: all of it, or the part that changed.
 type update struct {
 	scan      *scan      // the whole of a query
 	documents []document // otherwise
@@ -73,10 +73,10 @@ type document struct {
 	*version
 }
 
-// collect reads what is marked, as of time at. It requires s.mu.
+// collect reads what has changed, as of time at. It requires s.mu.
 func (t *target) collect(s *Store, at instant) (u update) {
-	names, all := t.marks, t.all
-	t.marks, t.all = map[string]bool{}, false
+	names, all := t.changed, t.all
+	t.changed, t.all = map[string]bool{}, false
 	if all && t.query != nil {
 		u.scan, u.err = s.scan(t.query, view{at: at})
 		return u
@@ -149,13 +149,13 @@ func (t *target) report(s *Store, documents []document, at instant, send func(*p
 			}})
 		case d.version == nil && (known || !t.current && t.query == nil):
 			delete(t.known, d.name)
-			send(s.departure(d.name, ids, at))
+			send(s.removalResponse(d.name, ids, at))
 		}
 	}
 }
 
-// departure says that a document has left targets, and whether it was deleted.
-func (s *Store) departure(name string, ids []int32, at instant) *pb.ListenResponse {
+// removalResponse says that a document has left targets, and whether it was deleted.
+func (s *Store) removalResponse(name string, ids []int32, at instant) *pb.ListenResponse {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if v, err := s.versionAt(name, at); v == nil && err == nil {

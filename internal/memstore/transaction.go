@@ -21,10 +21,10 @@ const (
 const (
 	idleLimit  = instant(TransactionIdleLimit / time.Microsecond)
 	totalLimit = instant(TransactionTotalLimit / time.Microsecond)
-	// recallLimit is how long after its beginning an ID is recognised.
-	recallLimit = 300 * second
-	// endedTransactions bounds how many are remembered by the way they ended.
-	// Others count as expired, which is also the answer after a commit.
+	// idLifetime is how long after its beginning an ID is recognised.
+	idLifetime = 300 * second
+	// endedTransactions is for how many transactions the store remembers how they
+	// ended. Older ones count as expired, which gives the same error as committed.
 	endedTransactions = 4096
 
 	expiredText = "The referenced transaction has expired or is no longer valid."
@@ -32,7 +32,8 @@ const (
 
 var errUnknownTransaction = invalid("Invalid transaction.")
 
-// A txID carries enough to answer for a transaction that has been forgotten.
+// A txID is a transaction's ID. It says which store began the transaction and when,
+// so that the store can give the right error after it has forgotten the rest.
 type txID struct {
 	Instance, Serial uint64
 	Began            instant
@@ -50,8 +51,8 @@ const (
 	committed
 	rolledBack
 	expired
-	wounded // by a conflicting write
-	failed  // in its Commit
+	wounded // aborted by a conflicting write
+	failed  // its Commit was refused
 )
 
 // err is the answer to a request that uses a transaction in this state.
@@ -133,7 +134,7 @@ func (s *Store) begin(database string, opts *pb.TransactionOptions, readOnly boo
 		}
 	}
 	if id := opts.GetReadWrite().GetRetryTransaction(); len(id) > 0 {
-		if tx.age, err = s.supersede(database, id); err != nil {
+		if tx.age, err = s.endRetriedAttempt(database, id); err != nil {
 			return nil, err
 		}
 	}
@@ -141,9 +142,9 @@ func (s *Store) begin(database string, opts *pb.TransactionOptions, readOnly boo
 	return tx, nil
 }
 
-// supersede ends the attempt that a transaction retries and hands over its age,
-// so that a loser becomes the oldest in time and cannot starve.
-func (s *Store) supersede(database string, raw []byte) (age uint64, err error) {
+// endRetriedAttempt ends the attempt that a transaction retries and returns its age.
+// The retry keeps that age, so it becomes the oldest in the end and cannot starve.
+func (s *Store) endRetriedAttempt(database string, raw []byte) (age uint64, err error) {
 	if _, err := s.parseID(raw); err != nil {
 		return 0, err
 	}
@@ -164,7 +165,7 @@ func (s *Store) parseID(raw []byte) (id txID, err error) {
 // find returns a transaction in any state.
 func (s *Store) find(database string, raw []byte) (*transaction, error) {
 	id, err := s.parseID(raw)
-	if err != nil || s.last-id.Began > recallLimit {
+	if err != nil || s.last-id.Began > idLifetime {
 		return nil, errUnknownTransaction
 	}
 	tx, ok := s.open[id]
@@ -223,9 +224,9 @@ func (s *Store) sweepTransactions() {
 	}
 }
 
-// outcome returns the state in which a Commit that ended with err leaves its
+// stateAfterCommit returns the state in which a Commit that ended with err leaves its
 // transaction.
-func outcome(err error) txState {
+func stateAfterCommit(err error) txState {
 	switch status.Code(err) {
 	case codes.OK:
 		return committed

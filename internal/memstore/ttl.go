@@ -37,8 +37,8 @@ func (s *Store) deleteExpired() {
 		for _, name := range s.expiredIn(key, sch[key.id].ttlField) {
 			deletion := []*change{{name: name, before: s.current(name)}}
 			writer := &transaction{}
-			s.takesLocks(writer)
-			if blocker, victims := s.contend(writer, deletion); blocker == nil {
+			s.startLocking(writer)
+			if blocker, victims := s.findConflicts(writer, deletion); blocker == nil {
 				s.publish(&batch{changes: deletion}, victims)
 			}
 		}

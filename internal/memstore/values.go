@@ -37,7 +37,7 @@ func checkDocument(name string, f fields) error {
 	return nil
 }
 
-// A nesting says where a value is found.
+// A nesting says how deep in a document a value lies, and what it is for.
 type nesting struct {
 	depth, pathBytes int
 	purpose          purpose

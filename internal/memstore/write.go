@@ -20,13 +20,13 @@ type write struct {
 	precondition *pb.Precondition
 }
 
-// A change is what a commit does to one document. Before and after are the same
-// where it does nothing.
+// A change is what a commit does to one document. If it leaves the document as it
+// is, before and after are the same pointer.
 type change struct {
 	name          string
 	before, after *version
 	transforms    int
-	deleted       bool // at some point, so that after is a new document
+	deleted       bool // by one of the writes, so that after gets a new create time
 }
 
 // parseWrites checks all that can be checked without the stored documents.
@@ -138,8 +138,8 @@ func (w *write) checkPrecondition(v *version) error {
 	return nil
 }
 
-// apply carries c one write further and returns the results of its transforms.
-// A new version is stamped forever until the commit has a time.
+// apply applies w to c.after, and returns the results of its transforms. A new
+// version has the time forever until publish gives it the commit time.
 func (w *write) apply(c *change, requestTime instant, sch schema) ([]*pb.Value, error) {
 	if err := w.checkPrecondition(c.after); err != nil {
 		return nil, err

@@ -1,5 +1,28 @@
 package memstore
 
+import (
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+)
+
+// Put applies writes to a database, all or none. It is for fixtures, so unlike
+// Commit it takes a request of any size, is not counted by the load model, and
+// aborts the transactions that have locked its documents instead of waiting.
+func (s *Store) Put(database string, list []*pb.Write) error {
+	writes, err := parseWrites(nil, database, list)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b, err := s.stage(writes, s.tick())
+	if err != nil {
+		return err
+	}
+	_, victims := s.findConflicts(&transaction{}, b.changes) // one of age 0 is older than all others
+	s.publish(b, victims)
+	return nil
+}
+
 // Clear deletes every document of a database, such as
 // "projects/p/databases/(default)", and ends its transactions. Listeners see the
 // deletions, and reads at an earlier time still see the documents.
