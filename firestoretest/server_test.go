@@ -128,6 +128,9 @@ func TestCloseEndsCalls(t *testing.T) {
 }
 
 func TestStartIgnoresTheEnvironment(t *testing.T) {
+	for _, variable := range []string{"ENTERPRISE", "REQUIRE_INDEXES", "INDEXES"} {
+		t.Setenv("FIRESTORETEST_"+variable, "")
+	}
 	other := firestoretest.New(t)
 	t.Setenv("FIRESTORE_EMULATOR_HOST", other.Addr())
 	srv, err := firestoretest.Start(&firestoretest.Options{Addr: ":0"})

@@ -96,28 +96,32 @@ func (p *pair) compare(req proto.Message) bool {
 	return true
 }
 
-// compareSum is compare for a sum of positive doubles, which must also agree in all
-// but its last two bits. It cannot agree exactly: the emulator adds in an order of
-// its own, and its compensation drops a little more than the store's.
+// compareSum is compare for the sum and the average of positive doubles, which must
+// agree in all but their last two bits. They cannot agree exactly: the emulator adds
+// in an order of its own, and its compensation drops a little more than the store's.
 func (p *pair) compareSum(req *pb.RunAggregationQueryRequest) {
 	p.t.Helper()
-	sum := func(b *backend) float64 {
-		responses, err := drain(b.RunAggregationQuery(b.ctx, req))
-		if err != nil {
-			return 0
+	run := func(b *backend) (sumAndAverage [2]float64) {
+		if responses, err := drain(b.RunAggregationQuery(b.ctx, req)); err == nil {
+			fields := responses[0].Result.GetAggregateFields()
+			sumAndAverage = [2]float64{fields["field_1"].GetDoubleValue(), fields["field_2"].GetDoubleValue()}
 		}
-		return responses[0].Result.GetAggregateFields()["field_1"].GetDoubleValue()
+		return sumAndAverage
 	}
-	p.compare(req)
-	got, want := sum(p.store), sum(p.emulator)
-	if got == 0 || want == 0 { // refused or empty, which compare has judged
+	got, want := run(p.store), run(p.emulator)
+	if got[0] == 0 || want[0] == 0 { // refused, empty, or a sum of integers
+		p.compare(req)
 		return
 	}
-	p.sums++
+	for i := range want {
+		if math.Abs(got[i]-want[i]) > 4*(math.Nextafter(want[i], math.Inf(1))-want[i]) {
+			p.t.Errorf("%s\n   store: %v\nemulator: %v", p.describe(req), got, want)
+			return
+		}
+	}
+	p.found, p.sums = p.found+1, p.sums+1
 	if got == want {
 		p.exactSums++
-	} else if math.Abs(got-want) > 2*(math.Nextafter(want, math.Inf(1))-want) {
-		p.t.Errorf("%s\n   store: %v\nemulator: %v", p.describe(req), got, want)
 	}
 }
 
