@@ -35,7 +35,6 @@ type Client struct {
 	core      *core.Client
 	config    Config
 	transport *transport.Transport
-	mutations mutations
 }
 
 // handle leads the packages of this module from a Client to its core.

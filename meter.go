@@ -31,7 +31,8 @@ type Meter struct{ meter *transport.Meter }
 // as on any meter that ctx already has.
 func WithMeter(ctx context.Context) (context.Context, *Meter) {
 	ctx, meter := transport.WithMeter(ctx)
-	return ctx, &Meter{meter}
+	m := &Meter{meter}
+	return context.WithValue(ctx, meterKey{}, m), m
 }
 
 // Cost returns the operations so far. It cannot see the index entries behind a

@@ -14,7 +14,9 @@ import (
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/firestoretest"
@@ -56,7 +58,7 @@ func TestMutateKeepsWhatTheTypeDoesNotKnow(t *testing.T) {
 	type (
 		object = map[string]any
 		line   struct {
-			SKU string `firestore:"sku"`
+			SKU string `firestore:"sku" firestorex:"key"`
 			N   int    `firestore:"n"`
 		}
 		order struct {
@@ -95,7 +97,7 @@ func TestMutateKeepsWhatTheTypeDoesNotKnow(t *testing.T) {
 		}
 		z := object{"sku": "z", "n": int64(0)}
 		wantStored(t, raw, id, object{
-			"title": "new", "whole": 3.0, "unknown": firestore.Vector64{1}, "main": item("m", 2),
+			"title": "new", "absent": int64(0), "whole": 3.0, "unknown": firestore.Vector64{1}, "main": item("m", 2),
 			"edited": []any{item("a", 1), item("b", 2), z}, "shifted": []any{item("b", 1), z}, "odd.name": object{"c": "y"},
 		})
 	}
@@ -137,11 +139,10 @@ type mutation struct {
 }
 
 // together queues the mutations of document "a" in order behind a stalled read,
-// so that they meet in one round, and returns when that read is let go.
+// so that they meet in one batch, and returns when that read is let go.
 func together(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server, all ...*mutation) {
 	stall := srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.BatchGetDocuments))
 	defer stall.Remove()
-	ref := repo.Collection().Doc("a")
 	for i, m := range all {
 		if m.done = make(chan struct{}); m.ctx == nil {
 			m.ctx = t.Context()
@@ -151,7 +152,7 @@ func together(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Cl
 			defer func() { m.panicked = recover() }()
 			m.doc, m.err = repo.Mutate(m.ctx, "a", m.f)
 		}()
-		for client.WaitingToMutate(ref) <= i {
+		for client.WaitingToMutate() <= i {
 			time.Sleep(100 * time.Microsecond)
 		}
 	}
@@ -296,40 +297,23 @@ func TestMutateAloneSaysWhyTimeRanOut(t *testing.T) {
 
 func TestMutateInsideMutate(t *testing.T) {
 	t.Parallel()
-	repo, _, _ := repoOf[wallet](t)
+	repo, client, _ := repoOf[wallet](t)
 	ctx := t.Context()
 	putDoc(t, repo, "a", wallet{})
 	putDoc(t, repo, "b", wallet{})
-	_, err := repo.Mutate(ctx, "a", func(*wallet) error { return errOf(repo.Mutate(ctx, "a", deposit(1))) })
-	if err == nil || !strings.Contains(err.Error(), "inside") {
+	nested := func(inner string) error {
+		return errOf(repo.Mutate(ctx, "a", func(w *wallet) error {
+			w.Balance += 100
+			return errOf(repo.Mutate(ctx, inner, deposit(1)))
+		}))
+	}
+	wantRepoError(t, nested("b"), nil, codes.OK)
+
+	client.LimitMutateFunctions(20 * time.Millisecond)
+	if err := nested("a"); err == nil || !strings.Contains(err.Error(), "must not block") {
 		t.Errorf("for the same document: %v", err)
 	}
-
-	// Each holds up one document's line and needs the other's.
-	var inside, both sync.WaitGroup
-	inside.Add(2)
-	for outer, inner := range map[string]string{"a": "b", "b": "a"} {
-		both.Go(func() {
-			_, err := repo.Mutate(ctx, outer, func(*wallet) error {
-				inside.Done()
-				inside.Wait()
-				return errOf(repo.Mutate(ctx, inner, deposit(1)))
-			})
-			wantRepoError(t, err, nil, codes.OK)
-		})
-	}
-	both.Wait()
-
-	_, err = repo.Mutate(ctx, "a", func(w *wallet) error {
-		w.Balance = 100
-		g := firestorex.NewGroup(ctx)
-		firestorex.Go(g, func(ctx context.Context) (firestorex.Doc[wallet], error) { return repo.Mutate(ctx, "a", deposit(1)) })
-		return g.Wait()
-	})
-	if err == nil || !strings.Contains(err.Error(), "must not block") {
-		t.Errorf("from another goroutine: %v", err)
-	}
-	wantStored(t, repo, "a", wallet{Balance: 2})
+	wantStored(t, repo, "a", wallet{Balance: 101})
 }
 
 func TestMutateOutlastsASteadyRival(t *testing.T) {
@@ -394,6 +378,68 @@ func TestMutateKeepsTheWriteContractUnderFaults(t *testing.T) {
 	if succeeded.Load() == 0 {
 		t.Error("no call succeeded")
 	}
+}
+
+func TestMutateRefusesToGuess(t *testing.T) {
+	t.Parallel()
+	type member struct{ Name string }
+	type team struct{ Members []member }
+	raw, client, _ := repoOf[map[string]any](t)
+	stored := map[string]any{"Members": []any{map[string]any{"Name": "bob", "admin": true}}}
+	putDoc(t, raw, "a", stored)
+	_, err := repoOn[team](t, client).Mutate(t.Context(), "a", func(v *team) error { v.Members[0].Name = "eve"; return nil })
+	if wantRepoError(t, err, nil, codes.FailedPrecondition); !strings.Contains(fmt.Sprint(err), "field Members") {
+		t.Errorf("the error does not name the field: %v", err)
+	}
+	wantStored(t, raw, "a", stored)
+}
+
+func TestMutateSharesOnlyBetweenEqualCallers(t *testing.T) {
+	t.Parallel()
+	repo, client, srv := repoOf[wallet](t)
+	putDoc(t, repo, "a", wallet{})
+	var all []*mutation
+	for _, user := range []string{"ada", "bob", "ada"} {
+		all = append(all, &mutation{ctx: metadata.AppendToOutgoingContext(t.Context(), "x-user", user), f: deposit(1)})
+	}
+	srv.ResetUsage()
+	together(t, repo, client, srv, all...)
+	awaitMutations(all...)
+	if used := srv.Usage(firestoretest.Commit); used.Writes != 2 {
+		t.Errorf("two users' commits cost %+v, want 2 writes", used)
+	}
+	wantStored(t, repo, "a", wallet{Balance: 3})
+}
+
+func TestUpsertFromManyCallers(t *testing.T) {
+	t.Parallel()
+	srv := firestoretest.New(t)
+	repos := []*firestorex.Repo[*wallet]{repoOn[*wallet](t, srv.Client(t)), repoOn[*wallet](t, srv.Client(t))}
+	const callers = 20
+	seen := make([]int, callers)
+	var all sync.WaitGroup
+	for i := range callers {
+		all.Go(func() {
+			doc, err := repos[i%2].Upsert(t.Context(), "a", func(w **wallet) error { return deposit(1)(*w) })
+			if err != nil || doc.CreateTime.IsZero() {
+				t.Errorf("Upsert = %+v, %v", doc, err)
+				return
+			}
+			seen[doc.Data.Balance-1]++
+		})
+	}
+	all.Wait()
+	if slices.Contains(seen, 0) {
+		t.Errorf("each balance was returned this often: %v", seen)
+	}
+
+	// A function that changes nothing still creates the document, and one that fails does not.
+	created, err := repos[0].Upsert(t.Context(), "b", func(**wallet) error { return nil })
+	if diff := cmp.Diff(getDoc(t, repos[0], "b"), created); err != nil || diff != "" {
+		t.Errorf("Upsert: %v (-Get +Upsert):\n%s", err, diff)
+	}
+	wantRepoError(t, errOf(repos[0].Upsert(t.Context(), "c", func(**wallet) error { return errors.New("no") })), nil, codes.Unknown)
+	wantRepoError(t, errOf(repos[0].Get(t.Context(), "c")), firestorex.ErrNotFound, codes.NotFound)
 }
 
 func BenchmarkMutateFrom64Callers(b *testing.B) {

@@ -1,44 +1,52 @@
 package firestorex
 
 import (
-	"context"
 	"fmt"
 	"reflect"
 	"strings"
 	"time"
 
 	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
+	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/ids"
-	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/sdk"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
-// A Repo reads and writes the documents of one collection as values of type T,
-// with the SDK's encoding and struct tags. It is cheap to make and safe for
-// concurrent use.
+// A Repo reads and writes the documents of one collection as values of type T, as
+// package codec stores them. It is cheap to make and safe for concurrent use.
 //
 // Every ID is checked before anything is sent, so one that comes from a request
 // can never reach another document. A bad ID matches [ids.ErrInvalid] and has
-// the status code INVALID_ARGUMENT. Errors never carry the values of fields.
+// the status code INVALID_ARGUMENT. Errors never quote IDs or the values of fields.
 //
 // Reads honour a context from package stale. A write that returns nil took
 // effect, one that returns [ErrOutcomeUnknown] may have, and any other did not.
+// The Doc that a write returns holds what a read would.
 //
-// A field tagged serverTimestamp gets the server's time when it is zero, as in
-// the SDK. Otherwise its value is stored, where the SDK would drop the field.
+// A field of T that is tagged `firestorex:"unique"` cannot have the same value in two
+// documents of the collection. See [ErrDuplicate].
 type Repo[T any] struct {
-	client *Client
-	coll   *firestore.CollectionRef
+	handle
+
+	core  *core.Client
+	coll  *firestore.CollectionRef // the zero reference if err is set
+	shape *codec.Shape
+	err   error // why [Sub] could not make the repository; every call returns it
 }
 
 // A Doc is a document of a [Repo].
 type Doc[T any] struct {
-	// ID is the last segment of the document's path.
+	// ID is the last segment of Path.
 	ID string
+	// Path is the document's path in its database, such as "users/ada/orders/7".
+	Path string
 	// Data holds the document's fields.
 	Data T
-	// Version names the state that Data shows, for [Repo.Replace].
+	// Version names the state that Data shows, for a write that must find it unchanged.
 	Version Version
 	// CreateTime is when the document was created. It is zero in the result of
 	// Set and Replace, because the server does not report it for a write.
@@ -53,16 +61,12 @@ type Doc[T any] struct {
 //	NewRepo[Order](client, "users", uid, "orders")
 //
 // Each segment is one ID and may not hold a slash. T is a struct, a pointer to
-// a struct, or a map with string keys. NewRepo sends nothing.
+// a struct, or a map with string keys. NewRepo refuses a T that could not be stored
+// without loss. It sends nothing.
 func NewRepo[T any](c *Client, path ...string) (*Repo[T], error) {
-	if c == nil {
-		return nil, invalidf("NewRepo: the client is nil")
-	}
-	if sdk.Check() != nil {
-		return nil, sdk.Check()
-	}
-	if t := reflect.TypeFor[T](); !isDocumentType(t) {
-		return nil, invalidf("NewRepo: %v is not a struct, a pointer to one, or a map with string keys", t)
+	client, err := core.Of(c)
+	if err != nil {
+		return nil, fmt.Errorf("firestorex: NewRepo: %w", err)
 	}
 	for i, segment := range path {
 		if err := ids.Validate(segment); err != nil {
@@ -72,7 +76,45 @@ func NewRepo[T any](c *Client, path ...string) (*Repo[T], error) {
 	if len(path)%2 == 0 {
 		return nil, invalidf("NewRepo: the path has %d segments, and a collection's has an odd number", len(path))
 	}
-	return &Repo[T]{client: c, coll: c.Collection(strings.Join(path, "/"))}, nil
+	return newRepo[T](client, client.SDK().Collection(strings.Join(path, "/")))
+}
+
+// Sub returns the repository for a collection under one document of parent, which
+// need not exist:
+//
+//	invoices := Sub[Invoice](tenants, tenantID, "invoices")
+//
+// It makes the checks of [NewRepo], but returns no error. If one of them fails, every
+// call of the result returns that error and sends nothing. See also [Repo.Err].
+func Sub[T, P any](parent *Repo[P], id, collection string) *Repo[T] {
+	if parent == nil {
+		parent = &Repo[P]{err: invalidf("Sub: the parent is nil")}
+	}
+	ref, err := parent.Ref(id)
+	if bad := ids.Validate(collection); err == nil && bad != nil {
+		err = fmt.Errorf("firestorex: Sub: the collection's ID: %w", bad)
+	}
+	var sub *Repo[T]
+	if err == nil {
+		sub, err = newRepo[T](parent.core, ref.Collection(collection))
+	}
+	if err != nil {
+		return &Repo[T]{handle: parent.handle, core: parent.core, coll: &firestore.CollectionRef{}, err: err}
+	}
+	return sub
+}
+
+func newRepo[T any](client *core.Client, coll *firestore.CollectionRef) (*Repo[T], error) {
+	t := reflect.TypeFor[T]()
+	if !isDocumentType(t) {
+		return nil, invalidf("%s: %v is not a struct, a pointer to one, or a map with string keys", coll.ID, t)
+	}
+	shape, err := client.Codec().Shape(t)
+	if err != nil {
+		return nil, fmt.Errorf("firestorex: %s: %w", coll.ID, err)
+	}
+	client.DeclareUnique(coll.Path, shape.Unique())
+	return &Repo[T]{handle: client.Handle(), core: client, coll: coll, shape: shape}, nil
 }
 
 func isDocumentType(t reflect.Type) bool {
@@ -80,87 +122,81 @@ func isDocumentType(t reflect.Type) bool {
 	case reflect.Pointer:
 		return t.Elem().Kind() == reflect.Struct
 	case reflect.Map:
-		return t.Key() == reflect.TypeFor[string]()
+		return t.Key().Kind() == reflect.String
 	default:
 		return t.Kind() == reflect.Struct
 	}
 }
 
-// Collection returns the SDK's reference to the collection.
+// Err returns the error that [Sub] put off, which every call of r returns. It is nil
+// for a repository that works.
+func (r *Repo[T]) Err() error { return r.err }
+
+// Collection returns the SDK's reference to the collection. If [Repo.Err] is not nil,
+// that is the zero reference, which the SDK cannot use.
 func (r *Repo[T]) Collection() *firestore.CollectionRef { return r.coll }
+
+func (r *Repo[T]) collectionID() string { return r.coll.ID }
 
 // Ref checks id and returns the SDK's reference to that document, which need
 // not exist.
 func (r *Repo[T]) Ref(id string) (*firestore.DocumentRef, error) {
-	if err := ids.Validate(id); err != nil {
-		return nil, fmt.Errorf("firestorex: %s: %w", r.coll.ID, err)
+	if _, err := r.name(id); err != nil {
+		return nil, err
 	}
 	return r.coll.Doc(id), nil
 }
 
-// Get reads a document. If there is none the error matches [ErrNotFound].
-func (r *Repo[T]) Get(ctx context.Context, id string) (Doc[T], error) {
-	ref, err := r.Ref(id)
-	if err != nil {
-		return Doc[T]{}, err
+// name checks id and returns the full name of that document.
+func (r *Repo[T]) name(id string) (string, error) {
+	if r.err != nil {
+		return "", r.err
 	}
-	snap, err := ref.Get(ctx)
-	if snap == nil { // a missing document comes with a snapshot
-		return Doc[T]{}, getError(ctx, err)
+	if err := ids.Validate(id); err != nil {
+		return "", r.wrap(err)
 	}
-	return r.Decode(snap)
-}
-
-// GetMany reads documents from one snapshot in one round trip. They come in the
-// order of ids, and those that do not exist are left out.
-func (r *Repo[T]) GetMany(ctx context.Context, ids ...string) ([]Doc[T], error) {
-	return r.getMany(ids, func(refs []*firestore.DocumentRef) ([]*firestore.DocumentSnapshot, error) {
-		snaps, err := r.client.GetAll(ctx, refs)
-		return snaps, getError(ctx, err)
-	})
-}
-
-func (r *Repo[T]) getMany(ids []string, getAll func([]*firestore.DocumentRef) ([]*firestore.DocumentSnapshot, error)) ([]Doc[T], error) {
-	refs := make([]*firestore.DocumentRef, len(ids))
-	for i, id := range ids {
-		ref, err := r.Ref(id)
-		if err != nil {
-			return nil, err
-		}
-		refs[i] = ref
-	}
-	snaps, err := getAll(refs)
-	if err != nil {
-		return nil, retry.Unmask(err)
-	}
-	return r.decodeExisting(snaps)
-}
-
-func (r *Repo[T]) decodeExisting(snaps []*firestore.DocumentSnapshot) ([]Doc[T], error) {
-	docs := make([]Doc[T], 0, len(snaps))
-	for _, snap := range snaps {
-		if !snap.Exists() {
-			continue
-		}
-		doc, err := r.Decode(snap)
-		if err != nil {
-			return nil, err
-		}
-		docs = append(docs, doc)
-	}
-	return docs, nil
+	return r.coll.Path + "/" + id, nil
 }
 
 // Decode converts a snapshot from the SDK, such as one from a listener or a
-// queue. The error matches [ErrNotFound] if the document does not exist. If it
-// does not fit T the status code is FAILED_PRECONDITION, and the Doc has its ID.
+// queue. The error matches [ErrNotFound] if the document does not exist, and
+// [ErrDecode] if it does not fit T.
 func (r *Repo[T]) Decode(snap *firestore.DocumentSnapshot) (Doc[T], error) {
-	if snap == nil || !snap.Exists() {
-		return Doc[T]{}, notFound(r.coll.ID)
+	switch {
+	case r.err != nil:
+		return Doc[T]{}, r.err
+	case snap == nil:
+		return r.decode(nil)
+	default:
+		return r.decode(sdk.Document(snap))
 	}
-	doc := Doc[T]{ID: snap.Ref.ID, Version: versionAt(snap.UpdateTime), CreateTime: snap.CreateTime, UpdateTime: snap.UpdateTime}
-	if err := snap.DataTo(&doc.Data); err != nil {
-		return Doc[T]{ID: doc.ID}, undecodable(r.coll.ID, err)
+}
+
+// decode converts a document, which may be packed, or nil if there is none. If it does
+// not fit T, the Doc has only its ID and path.
+func (r *Repo[T]) decode(stored *pb.Document) (Doc[T], error) {
+	if stored == nil {
+		return Doc[T]{}, r.notFound()
+	}
+	doc := describe[T](stored)
+	if err := r.core.Codec().Unmarshal(stored, &doc.Data); err != nil {
+		return Doc[T]{ID: doc.ID, Path: doc.Path}, newDecodeError(stored.GetName(), err)
 	}
 	return doc, nil
 }
+
+// describe returns a Doc with all that stored tells, apart from its data.
+func describe[T any](stored *pb.Document) Doc[T] {
+	doc := Doc[T]{Path: wire.Relative(stored.GetName())}
+	doc.ID = lastSegment(doc.Path)
+	if created := stored.GetCreateTime(); created != nil {
+		doc.CreateTime = created.AsTime()
+	}
+	if updated := stored.GetUpdateTime(); updated != nil {
+		doc.UpdateTime = updated.AsTime()
+		doc.Version = versionAt(doc.UpdateTime)
+	}
+	return doc
+}
+
+func lastSegment(path string) string { return path[strings.LastIndexByte(path, '/')+1:] }

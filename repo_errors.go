@@ -1,75 +1,110 @@
 package firestorex
 
 import (
-	"context"
 	"errors"
+	"fmt"
 
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/internal/core"
-	"github.com/firestorex/firestorex/internal/redact"
-	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 var (
-	// ErrNotFound matches the error of a [Repo] call whose document does not
-	// exist. The status code is NOT_FOUND.
+	// ErrNotFound matches the error of a call whose document does not exist. The status
+	// code is NOT_FOUND. A missing database has that code too, but does not match.
 	ErrNotFound = core.ErrNotFound
 
-	// ErrConflict matches the error of a [Repo] write that did not take effect
-	// because another write came first. The status code is ALREADY_EXISTS from
-	// Create and FAILED_PRECONDITION from Replace.
+	// ErrConflict matches the error of a write that did not take effect because another
+	// write came first. The status code is ALREADY_EXISTS from Create, and
+	// FAILED_PRECONDITION from a call that was given a [Version].
 	ErrConflict = core.ErrConflict
+
+	// ErrDuplicate matches the error of a write that did not take effect because another
+	// document of the collection has the same value in a field that is tagged
+	// `firestorex:"unique"`. The status code is ALREADY_EXISTS, and the text names the
+	// field. It does not match [ErrConflict], since trying again would not help.
+	//
+	// Once a client has made a [Repo] for a collection, it checks all writes to it that
+	// go through a Repo, [Client.RunTransaction], or packages bulk, queue and migrate.
+	ErrDuplicate = core.ErrDuplicate
+
+	// ErrDecode matches the error for a stored document that does not fit the Go type.
+	// The status code is FAILED_PRECONDITION. A [DecodeError] tells which document.
+	ErrDecode = errors.New("firestorex: a document does not fit the Go type")
 )
 
-// A matched error also matches a sentinel, whose status code may be another.
-type matched struct {
-	error
-	sentinel error
+// A DecodeError reports a stored document that does not fit the Go type. It matches
+// [ErrDecode]. Its text names the collection and the field, but not the document,
+// whose ID may be personal data.
+type DecodeError struct {
+	// ID and Path are those of the document, as in [Doc].
+	ID, Path string
+	// Err is the cause.
+	Err error
 }
 
-func (m *matched) Unwrap() error              { return m.error }
-func (m *matched) Is(target error) bool       { return target == m.sentinel }
-func (m *matched) GRPCStatus() *status.Status { return status.Convert(m.error) }
+func newDecodeError(name string, cause error) *DecodeError {
+	return &DecodeError{ID: lastSegment(name), Path: wire.Relative(name), Err: cause}
+}
+
+func (e *DecodeError) Error() string {
+	return fmt.Sprintf("firestorex: %s: cannot decode a document: %v", wire.CollectionID(e.Path), e.Err)
+}
+
+// Unwrap returns the cause.
+func (e *DecodeError) Unwrap() error { return e.Err }
+
+// Is reports whether target is [ErrDecode].
+func (e *DecodeError) Is(target error) bool { return target == ErrDecode }
+
+// GRPCStatus gives the code FAILED_PRECONDITION.
+func (e *DecodeError) GRPCStatus() *status.Status {
+	return status.New(codes.FailedPrecondition, e.Error())
+}
 
 func invalidf(format string, args ...any) error {
-	return status.Errorf(codes.InvalidArgument, "firestorex: "+format, args...)
+	return core.Invalid("firestorex: "+format, args...)
 }
 
-// These errors name the collection but not the ID, which may be personal data.
+// The errors below name the collection but not the ID, which may be personal data. The
+// server's own text has the ID, so its error is kept as a cause that does not show.
 
-func notFound(collection string) error {
-	return &matched{status.Errorf(codes.NotFound, "firestorex: %s: document not found", collection), ErrNotFound}
+// wrap adds the collection to an error, and keeps its status code.
+func (r *Repo[T]) wrap(err error) error {
+	return core.Errorf(status.Code(err), "firestorex: %s: %w", r.coll.ID, err)
 }
 
-func alreadyExists(collection string) error {
-	return &matched{status.Errorf(codes.AlreadyExists, "firestorex: %s: the document already exists", collection), ErrConflict}
+func (r *Repo[T]) notFound(causes ...error) error {
+	return core.Also(status.Errorf(codes.NotFound, "firestorex: %s: document not found", r.coll.ID), append(causes, ErrNotFound)...)
 }
 
-func changedSince(collection string) error {
-	return &matched{status.Errorf(codes.FailedPrecondition, "firestorex: %s: the document changed after that version", collection), ErrConflict}
+func (r *Repo[T]) alreadyExists(causes ...error) error {
+	return core.Also(status.Errorf(codes.AlreadyExists, "firestorex: %s: the document already exists", r.coll.ID), append(causes, ErrConflict)...)
 }
 
-func undecodable(collection string, cause error) error {
-	return status.Errorf(codes.FailedPrecondition, "firestorex: %s: cannot decode a document: %s", collection, redact.Values(cause))
+func (r *Repo[T]) changedSince(causes ...error) error {
+	return core.Also(status.Errorf(codes.FailedPrecondition, "firestorex: %s: the document changed after that version", r.coll.ID), append(causes, ErrConflict)...)
 }
 
-func unencodable(collection string, cause error) error {
-	return invalidf("%s: cannot encode a document: %s", collection, redact.Values(cause))
-}
-
-// refused reports whether err says, with this code, that a write did not take
-// effect. A write in doubt may have met the same code when it was resent.
-func refused(err error, code codes.Code) bool {
-	return retry.Code(err) == code && !errors.Is(err, ErrOutcomeUnknown)
-}
-
-// getError gives an error from the SDK's Get or GetAll its status code. They
-// return a context's error bare.
-func getError(ctx context.Context, err error) error {
-	if _, ok := status.FromError(err); !ok && errors.Is(err, ctx.Err()) {
-		return retry.Ended(ctx, nil)
+// unmet returns the error for a document that does not meet condition.
+func (r *Repo[T]) unmet(condition *pb.Precondition, causes ...error) error {
+	switch {
+	case condition.GetUpdateTime() != nil:
+		return r.changedSince(causes...)
+	case condition.GetExists():
+		return r.notFound(causes...)
+	default:
+		return r.alreadyExists(causes...)
 	}
-	return retry.Unmask(err)
+}
+
+// writeError returns the error of a call whose write failed with err, which may be nil.
+func (r *Repo[T]) writeError(write *pb.Write, err error) error {
+	if core.PreconditionFailed(err) {
+		return r.unmet(write.GetCurrentDocument(), err)
+	}
+	return err
 }

@@ -2,10 +2,12 @@ package firestorex
 
 import (
 	"context"
+	"errors"
 	"iter"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/api/iterator"
 
 	"github.com/firestorex/firestorex/cursor"
 	"github.com/firestorex/firestorex/internal/query"
@@ -54,16 +56,20 @@ func (r *Repo[T]) Page(ctx context.Context, pager *cursor.Pager, q firestore.Que
 	if err != nil {
 		return Page[T]{}, retry.Unmask(err)
 	}
-	docs, err := r.decodeExisting(page.Docs)
-	if err != nil {
-		return Page[T]{}, err
+	stored := make([]*pb.Document, len(page.Docs))
+	for i, snap := range page.Docs {
+		stored[i] = sdk.Document(snap)
 	}
-	return Page[T]{Docs: docs, Next: page.Next, Prev: page.Prev}, nil
+	docs, err := r.decodeAll(stored)
+	return Page[T]{Docs: docs, Next: page.Next, Prev: page.Prev}, err
 }
 
 // Count returns how many documents q matches, without fetching them. It is
 // billed one read for each thousand.
 func (r *Repo[T]) Count(ctx context.Context, q firestore.Query) (int64, error) {
+	if r.err != nil {
+		return 0, r.err
+	}
 	return count(ctx, q, nil)
 }
 
@@ -88,4 +94,39 @@ func count(ctx context.Context, q firestore.Query, tx *firestore.Transaction) (i
 	}
 	n, _ := result[alias].(*pb.Value)
 	return n.GetIntegerValue(), nil
+}
+
+// All yields the results of q like [Repo.All], from one request. The query locks
+// the range that it scans, so keep it narrow.
+func (t *TxRepo[T]) All(q firestore.Query) iter.Seq2[Doc[T], error] {
+	return func(yield func(Doc[T], error) bool) {
+		request, err := query.Proto(q)
+		tx, txErr := t.attempt()
+		if err := errors.Join(err, txErr); err != nil {
+			yield(Doc[T]{}, err)
+			return
+		}
+		results := t.tx.Documents(q)
+		defer results.Stop()
+		for {
+			snap, err := results.Next()
+			if err != nil {
+				if !errors.Is(err, iterator.Done) {
+					yield(Doc[T]{}, retry.Unmask(err))
+				}
+				return
+			}
+			if request.GetStructuredQuery().GetSelect() == nil {
+				rememberRead(tx, sdk.Document(snap))
+			}
+			if !yield(t.repo.Decode(snap)) {
+				return
+			}
+		}
+	}
+}
+
+// Count is [Repo.Count]. It does not see the transaction's own writes.
+func (t *TxRepo[T]) Count(ctx context.Context, q firestore.Query) (int64, error) {
+	return count(ctx, q, t.tx)
 }

@@ -307,10 +307,10 @@ func TestRepoErrorsHoldNoValues(t *testing.T) {
 		}
 	}
 	for mention, stored := range map[string]map[string]any{
-		"Small":               {"Small": 4711},
-		"Count":               {"Inner": map[string]any{"Count": 4711.5}},
-		"Vector":              {"Vector": "4711"},
-		"type int8 to string": {"Small": "4711"},
+		"Small":             {"Small": 4711},
+		"Count":             {"Inner": map[string]any{"Count": 4711.5}},
+		"Vector":            {"Vector": "4711"},
+		"does not fit int8": {"Small": "4711"},
 	} {
 		putDoc(t, raw, "a", stored)
 		check(errOf(typed.Get(ctx, "a")), codes.FailedPrecondition, mention)
@@ -318,10 +318,10 @@ func TestRepoErrorsHoldNoValues(t *testing.T) {
 	}
 	inArray := map[string]any{"list": []any{map[string]any{"pin": 4711, "at": firestore.ServerTimestamp}}}
 	check(errOf(raw.Add(ctx, inArray)), codes.InvalidArgument, "array")
-	check(errOf(raw.Add(ctx, map[string]any{"n": uint64(4711)})), codes.InvalidArgument, "uint64")
+	check(errOf(raw.Add(ctx, map[string]any{"n": uint64(1<<63 + 4711)})), codes.InvalidArgument, "field n")
 	check(errOf(raw.Add(ctx, map[string]any{"s": "4711\xff"})), codes.InvalidArgument, "UTF-8")
 	check(errOf(raw.Add(ctx, map[string]any{"s": strings.Repeat("4711", 300_000)})), codes.InvalidArgument, "")
-	check(errOf(raw.Add(ctx, nil)), codes.InvalidArgument, "into a map")
+	check(errOf(raw.Add(ctx, nil)), codes.InvalidArgument, "is nil")
 	check(raw.Update(ctx, "a", firestore.Update{Value: "4711"}), codes.InvalidArgument, "FieldPath")
 	check(client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
 		return raw.In(tx).Set("a", inArray)

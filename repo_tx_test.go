@@ -147,3 +147,71 @@ func TestTxRepoAddSettlesALostReply(t *testing.T) {
 	}
 	wantStored(t, repo, "a", wallet{Balance: 1})
 }
+
+func TestATransactionsDocumentsBelongToIt(t *testing.T) {
+	t.Parallel()
+	repo, client, srv := repoOf[wallet](t)
+	for _, id := range []string{"a", "b", "c", "d"} {
+		putDoc(t, repo, id, wallet{Owner: id, Balance: 1})
+	}
+	srv.ResetUsage()
+	err := client.RunTransaction(t.Context(), func(_ context.Context, tx *firestore.Transaction) error {
+		one, other, ref := repo.In(tx), repoOn[wallet](t, client).In(tx), repo.Collection().Doc
+		err := errors.Join(errOf(one.GetMany("a", "b", "c")),
+			errOf(other.Mutate("a", deposit(10))), errOf(one.Mutate("a", deposit(100))),
+			tx.Set(ref("b"), wallet{Balance: 10}), errOf(one.Mutate("b", deposit(100))),
+			tx.Delete(ref("c")), errOf(one.Upsert("c", deposit(100))),
+			tx.Update(ref("d"), []firestore.Update{{Path: "balance", Value: 10}}), errOf(one.Mutate("d", deposit(100))),
+			other.Update("a", firestore.Update{Path: "balance", Value: firestore.Increment(1000)}))
+		wantRepoError(t, errOf(one.Mutate("a", deposit(1))), nil, codes.FailedPrecondition)
+		return err
+	})
+	if used := srv.Usage(); err != nil || used.Reads != 4 {
+		t.Fatalf("RunTransaction = %v, after %+v", err, used)
+	}
+	for id, want := range map[string]wallet{"a": {Owner: "a", Balance: 1111}, "b": {Balance: 110}, "c": {Balance: 100}, "d": {Owner: "d", Balance: 110}} {
+		wantStored(t, repo, id, want)
+	}
+}
+
+func TestANewAttemptForgetsTheLast(t *testing.T) {
+	t.Parallel()
+	repo, client, srv := repoOf[wallet](t)
+	putDoc(t, repo, "a", wallet{})
+	for _, run := range []func(context.Context, func(context.Context, *firestore.Transaction) error, ...firestore.TransactionOption) error{
+		client.RunTransaction, client.Client.RunTransaction,
+	} {
+		srv.Inject(firestoretest.Reject(codes.Aborted).On(firestoretest.Commit).Times(1))
+		wantRepoError(t, run(t.Context(), func(_ context.Context, tx *firestore.Transaction) error {
+			return errOf(repo.In(tx).Mutate("a", deposit(1)))
+		}), nil, codes.OK)
+	}
+	wantStored(t, repo, "a", wallet{Balance: 2})
+}
+
+func TestTxRepoGivesVersionsAfterTheCommit(t *testing.T) {
+	t.Parallel()
+	repo, client, _ := repoOf[wallet](t)
+	versions := map[string]firestorex.Version{}
+	for _, id := range []string{"patched", "updated", "deleted", "read"} {
+		versions[id] = putDoc(t, repo, id, wallet{}).Version
+	}
+	var last *firestorex.TxRepo[wallet]
+	var added string
+	err := inTx(t, client, repo, func(in *firestorex.TxRepo[wallet]) (err error) {
+		last = in
+		added, err = in.Add(wallet{})
+		wantRepoError(t, errOf(in.Version(added)), nil, codes.FailedPrecondition)
+		wantRepoError(t, in.DeleteIf("read", versions["patched"]), firestorex.ErrConflict, codes.FailedPrecondition)
+		return errors.Join(err, in.Patch("patched", wallet{Owner: "ada"}, versions["patched"], "owner"), in.DeleteIf("deleted", versions["deleted"]),
+			in.UpdateIf("updated", versions["updated"], firestore.Update{Path: "balance", Value: 1}), in.Update("updated", firestore.Update{Path: "balance", Value: 1}))
+	})
+	wantRepoError(t, err, nil, codes.OK)
+	for _, id := range []string{added, "patched", "updated", "read"} {
+		if version, err := last.Version(id); err != nil || version != getDoc(t, repo, id).Version {
+			t.Errorf("Version(%q) = %q, %v, want %q", id, version, err, getDoc(t, repo, id).Version)
+		}
+	}
+	wantRepoError(t, errOf(last.Version("deleted")), firestorex.ErrNotFound, codes.NotFound)
+	wantRepoError(t, errOf(last.Version("untouched")), nil, codes.InvalidArgument)
+}

@@ -3,17 +3,19 @@ package firestorex
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/ids"
-	"github.com/firestorex/firestorex/internal/hint"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/mutate"
-	"github.com/firestorex/firestorex/internal/query"
+	"github.com/firestorex/firestorex/internal/readtime"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // Add stores v under a new, scattered ID.
@@ -23,9 +25,10 @@ import (
 // the server cannot be reached first, and the Doc then has the ID to look for.
 func (r *Repo[T]) Add(ctx context.Context, v T) (Doc[T], error) {
 	id := ids.New()
-	doc, err := r.Create(hint.Fresh(ctx, r.coll.Path+"/"+id), id, v)
+	name := r.coll.Path + "/" + id
+	doc, err := r.put(ctx, id, &v, wire.IfExists(false), &core.CommitOptions{Fresh: name})
 	if errors.Is(err, ErrOutcomeUnknown) {
-		doc.ID = id
+		doc.ID, doc.Path = id, wire.Relative(name)
 	}
 	return doc, err
 }
@@ -33,17 +36,12 @@ func (r *Repo[T]) Add(ctx context.Context, v T) (Doc[T], error) {
 // Create stores v under id. If that document exists the error matches
 // [ErrConflict].
 func (r *Repo[T]) Create(ctx context.Context, id string, v T) (Doc[T], error) {
-	doc, err := r.put(ctx, id, v, absent())
-	if refused(err, codes.AlreadyExists) {
-		return Doc[T]{}, alreadyExists(r.coll.ID)
-	}
-	doc.CreateTime = doc.UpdateTime
-	return doc, err
+	return r.put(ctx, id, &v, wire.IfExists(false), nil)
 }
 
 // Set stores v under id, in place of all that may be there.
 func (r *Repo[T]) Set(ctx context.Context, id string, v T) (Doc[T], error) {
-	return r.put(ctx, id, v, nil)
+	return r.put(ctx, id, &v, nil, nil)
 }
 
 // Replace is [Repo.Set] on condition that the document is still at version,
@@ -51,93 +49,164 @@ func (r *Repo[T]) Set(ctx context.Context, id string, v T) (Doc[T], error) {
 // error matches [ErrConflict]. Use it when the read and the write lie in
 // different requests, and [Repo.Mutate] when they lie in one.
 func (r *Repo[T]) Replace(ctx context.Context, id string, v T, version Version) (Doc[T], error) {
-	updated, err := version.updateTime()
+	condition, err := version.condition()
 	if err != nil {
 		return Doc[T]{}, err
 	}
-	doc, err := r.put(ctx, id, v, &pb.Precondition{ConditionType: &pb.Precondition_UpdateTime{UpdateTime: timestamppb.New(updated)}})
-	if refused(err, codes.FailedPrecondition) || refused(err, codes.NotFound) {
-		return Doc[T]{}, changedSince(r.coll.ID)
+	return r.put(ctx, id, &v, condition, nil)
+}
+
+// Patch stores the fields of v that paths name, such as "address.city", leaves the
+// rest, and returns the whole document. A field that Set would leave out is deleted.
+//
+// If version is "" any version will do, and the error matches [ErrNotFound] if there
+// is no document. Otherwise the document must be at version, as for [Repo.Replace].
+//
+// Patch takes one round trip, unless it stores a server timestamp or a unique value.
+// The service cannot return the document from such a write, so Patch reads it first.
+func (r *Repo[T]) Patch(ctx context.Context, id string, v T, version Version, paths ...string) (Doc[T], error) {
+	write, err := r.encodePatch(id, &v, version, paths)
+	if err != nil {
+		return Doc[T]{}, err
 	}
-	return doc, err
+	var stored *pb.Document
+	switch {
+	case r.core.CanPatch(write):
+		stored, err = r.core.Patch(ctx, write)
+		err = r.writeError(write, err)
+	case version != "":
+		stored, err = r.patchVersion(ctx, write)
+	default:
+		return r.change(ctx, id, func(stored *pb.Document, now time.Time) (*pb.Document, error) {
+			return r.patched(stored, write, now)
+		})
+	}
+	if err != nil {
+		return Doc[T]{}, err
+	}
+	return r.decodeWritten(stored)
+}
+
+// patchVersion reads a document, commits a write that requires a version of it, and
+// returns the result. If the commit succeeds, that version is the one that was read.
+func (r *Repo[T]) patchVersion(ctx context.Context, write *pb.Write) (*pb.Document, error) {
+	row, err := r.core.GetOne(readtime.With(ctx, nil), wire.Target(write), &core.ReadOptions{Packed: true})
+	if err != nil {
+		return nil, err
+	}
+	next, err := r.patched(row.Doc, write, row.ReadTime)
+	if err != nil {
+		return nil, err
+	}
+	changes := mutate.Diff(row.Doc, next)
+	changes.CurrentDocument = write.GetCurrentDocument()
+	result, err := r.commit(ctx, changes, nil)
+	next.UpdateTime = result.GetUpdateTime()
+	return next, err
+}
+
+// patched returns what write makes of stored. It fails if that could not be returned as a T.
+func (r *Repo[T]) patched(stored *pb.Document, write *pb.Write, now time.Time) (*pb.Document, error) {
+	if stored == nil {
+		return nil, r.unmet(write.GetCurrentDocument())
+	}
+	next, err := mutate.Apply(stored, write, now)
+	if err == nil {
+		_, err = r.decode(next)
+	}
+	return next, err
+}
+
+// decodeWritten converts a document that a call has just stored. If it does not fit T,
+// the error must not say that the write had no effect, as any plain error would.
+func (r *Repo[T]) decodeWritten(stored *pb.Document) (Doc[T], error) {
+	doc, err := r.decode(stored)
+	if err != nil {
+		return describe[T](stored), retry.Unknown(fmt.Errorf("it did, but its result cannot be returned: %w", err))
+	}
+	return doc, nil
 }
 
 // Update changes the named fields and leaves the rest, without reading the
 // document. If there is none the error matches [ErrNotFound].
+//
+// Paths and values are checked against T before anything is sent. A value may be
+// one of the SDK's transforms, such as [firestore.Increment], or [firestore.Delete].
 func (r *Repo[T]) Update(ctx context.Context, id string, updates ...firestore.Update) error {
-	ref, err := r.Ref(id)
-	if err != nil {
-		return err
-	}
-	write, err := encodeUpdate(ref, updates)
-	if err != nil {
-		return err
-	}
-	_, err = r.commit(ctx, write)
-	if refused(err, codes.NotFound) {
-		return notFound(r.coll.ID)
-	}
+	_, err := r.update(ctx, id, updates, wire.IfExists(true))
 	return err
+}
+
+// UpdateIf is [Repo.Update] on condition that the document is still at version, as
+// for [Repo.Replace]. It returns the new version.
+func (r *Repo[T]) UpdateIf(ctx context.Context, id string, version Version, updates ...firestore.Update) (Version, error) {
+	condition, err := version.condition()
+	if err != nil {
+		return "", err
+	}
+	return r.update(ctx, id, updates, condition)
+}
+
+func (r *Repo[T]) update(ctx context.Context, id string, updates []firestore.Update, condition *pb.Precondition) (Version, error) {
+	write, err := r.encodeUpdate(id, updates, condition)
+	if err != nil {
+		return "", err
+	}
+	result, err := r.commit(ctx, write, nil)
+	if err != nil {
+		return "", err
+	}
+	return versionAt(result.GetUpdateTime().AsTime()), nil
 }
 
 // Delete removes a document, but not its subcollections. Deleting one that does
 // not exist is no error.
-func (r *Repo[T]) Delete(ctx context.Context, id string) error {
-	ref, err := r.Ref(id)
+func (r *Repo[T]) Delete(ctx context.Context, id string) error { return r.delete(ctx, id, nil) }
+
+// DeleteIf is [Repo.Delete] on condition that the document is still at version, as
+// for [Repo.Replace].
+func (r *Repo[T]) DeleteIf(ctx context.Context, id string, version Version) error {
+	condition, err := version.condition()
 	if err != nil {
 		return err
 	}
-	_, err = ref.Delete(ctx)
-	return retry.Unmask(err)
+	return r.delete(ctx, id, condition)
 }
 
-func absent() *pb.Precondition {
-	return &pb.Precondition{ConditionType: &pb.Precondition_Exists{Exists: false}}
+func (r *Repo[T]) delete(ctx context.Context, id string, condition *pb.Precondition) error {
+	write, err := r.encodeDelete(id, condition)
+	if err == nil {
+		_, err = r.commit(ctx, write, nil)
+	}
+	return err
 }
 
-func (r *Repo[T]) put(ctx context.Context, id string, v T, condition *pb.Precondition) (Doc[T], error) {
-	ref, err := r.Ref(id)
+// put stores v whole, and returns what a read would.
+func (r *Repo[T]) put(ctx context.Context, id string, v *T, condition *pb.Precondition, opts *core.CommitOptions) (Doc[T], error) {
+	write, err := r.encodeSet(id, v, condition)
 	if err != nil {
 		return Doc[T]{}, err
 	}
-	write, err := encodeValue(ref, v)
+	result, err := r.commit(ctx, write, opts)
 	if err != nil {
 		return Doc[T]{}, err
 	}
-	write.CurrentDocument = condition
-	result, err := r.commit(ctx, write)
-	if err != nil {
-		return Doc[T]{}, err
-	}
-	if stored, ok := r.transformed(ref, write, result.GetTransformResults()); ok {
-		v = stored
-	}
-	updated := result.GetUpdateTime().AsTime()
-	return Doc[T]{ID: id, Data: v, Version: versionAt(updated), UpdateTime: updated}, nil
-}
-
-// transformed returns the value that write stored, with its server timestamps.
-// It reports false if there are none, or the server did not give their values.
-func (r *Repo[T]) transformed(ref *firestore.DocumentRef, write *pb.Write, results []*pb.Value) (v T, ok bool) {
-	if len(results) == 0 || len(results) != len(write.GetUpdateTransforms()) {
-		return v, false
-	}
-	doc := mutate.Detach(write.GetUpdate())
-	for i, transform := range write.GetUpdateTransforms() {
-		path, err := query.SplitPath(transform.GetFieldPath())
-		if _, null := results[i].GetValueType().(*pb.Value_NullValue); null || err != nil {
-			return v, false
+	if stored, err := codec.Written(write, result); err == nil {
+		if doc, err := r.decode(stored); err == nil {
+			return doc, nil
 		}
-		setField(doc, path, results[i])
 	}
-	stored, err := r.decodeCopy(ref, doc)
-	return stored.Data, err == nil
+	// The write took effect. It is v that was stored, though the server did not tell the
+	// results of its transforms, or T cannot read what it writes.
+	doc := describe[T](&pb.Document{Name: wire.Target(write), UpdateTime: result.GetUpdateTime()})
+	doc.Data = *v
+	return doc, nil
 }
 
-func (r *Repo[T]) commit(ctx context.Context, write *pb.Write) (*pb.WriteResult, error) {
-	response, err := r.client.Raw().Commit(ctx, &pb.CommitRequest{Database: r.client.Database(), Writes: []*pb.Write{write}})
-	if results := response.GetWriteResults(); len(results) > 0 {
+func (r *Repo[T]) commit(ctx context.Context, write *pb.Write, opts *core.CommitOptions) (*pb.WriteResult, error) {
+	reply, err := r.core.Commit(ctx, []*pb.Write{write}, opts)
+	if results := reply.GetWriteResults(); len(results) > 0 {
 		return results[0], nil
 	}
-	return nil, retry.Unmask(err)
+	return nil, r.writeError(write, err)
 }

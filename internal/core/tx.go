@@ -23,6 +23,7 @@ type Tx struct {
 	sdk       *firestore.Transaction
 	id        []byte
 	state     sync.Map // see [TxState]
+	runner    *shared  // whose RunTransaction runs the attempt, or nil
 	committed atomic.Pointer[pb.CommitResponse]
 }
 
@@ -91,7 +92,7 @@ func (c *Client) RunTransaction(ctx context.Context, f func(context.Context, *Tx
 	err := c.transport.Transact(c.marked(ctx), options, func(ctx context.Context, attempt *transport.Attempt) error {
 		err := attempt.RunOnSDK(ctx, c.sdk, func(ctx context.Context, tx *firestore.Transaction) error {
 			if last, own = c.Tx(tx); own == nil {
-				own = f(ctx, last)
+				own = c.runUnique(ctx, last, f)
 			}
 			return own
 		}, opts)

@@ -41,6 +41,11 @@ func (c *Client) Commit(ctx context.Context, writes []*pb.Write, opts *CommitOpt
 	if c.route != nil {
 		return c.route.Commit(ctx, writes, opts)
 	}
+	return c.commitUnique(ctx, writes, opts)
+}
+
+// commitAsIs is [Client.Commit] with no regard to unique values.
+func (c *Client) commitAsIs(ctx context.Context, writes []*pb.Write, opts *CommitOptions) (*pb.CommitResponse, error) {
 	opts = cmp.Or(opts, &CommitOptions{})
 	call := c.marked(ctx)
 	if opts.Fresh != "" {
@@ -73,6 +78,11 @@ type Outcome struct {
 // order. It waits on the ramp, retries, lets a bad write fail alone, and returns
 // when every write has its outcome, with errors as [Client.Commit] gives them.
 func (c *Client) BatchWrite(ctx context.Context, writes []*pb.Write) []Outcome {
+	return c.batchWriteUnique(ctx, writes)
+}
+
+// batchWriteAsIs is [Client.BatchWrite] with no regard to unique values.
+func (c *Client) batchWriteAsIs(ctx context.Context, writes []*pb.Write) []Outcome {
 	reply, err := c.Raw().BatchWrite(c.marked(ctx), &pb.BatchWriteRequest{Database: c.database, Writes: writes})
 	outcomes := make([]Outcome, len(writes))
 	for i, w := range writes {

@@ -1,110 +1,231 @@
 package mutate
 
 import (
+	"bytes"
 	"maps"
+	"slices"
 	"strings"
 
-	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/grpc/codes"
 
-	"github.com/firestorex/firestorex/internal/query"
+	"github.com/firestorex/firestorex/codec"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
-// Update returns the write of the fields in which next differs from stored.
-func Update(stored, next *pb.Document) *pb.Write {
-	doc, mask := &pb.Document{Name: stored.GetName(), Fields: Fields{}}, &pb.DocumentMask{}
-	for _, field := range Changed(stored.GetFields(), next.GetFields()) {
-		mask.FieldPaths = append(mask.FieldPaths, query.JoinPath(field))
-		if v := next.GetFields()[field]; v != nil {
-			doc.Fields[field] = v
-		}
-	}
-	return &pb.Write{Operation: &pb.Write_Update{Update: doc}, UpdateMask: mask}
+// A merger carries a change made to a Go value over to the stored document, which
+// may hold fields that the Go type does not know. Its methods work on three forms
+// of one value:
+//
+//   - stored is what the database holds;
+//   - before is stored, decoded into the Go type and encoded again;
+//   - after is the encoding of the Go value once it was changed.
+//
+// They also take the shape of the value's Go type. A nil shape stands for a value
+// that the user's own code converts, whose known fields are those that before has.
+type merger struct {
+	path []string // of the value in hand, for errors; "*" is any key of a map
+	err  error    // the first refusal
+
+	// unsure is set if something was kept that the Go type may read after all, so
+	// that the result has to be decoded to see that it means the same as after.
+	unsure bool
+
+	// A value that was removed in one place and added in another has been moved, and
+	// would lose its unknown fields on the way. These two find such a move.
+	removed map[string]string // the path of each that had unknown fields, by fingerprint
+	added   []value
 }
 
-// Merge applies to stored the changes that lead from before to after. before is
-// stored as a Go type sees it, so what that type does not know is kept. Merge
-// changes none of its arguments, and the result shares values with them.
-func Merge(stored, before, after Fields) Fields {
-	merged := make(Fields, len(stored))
+// merge returns stored with the changes that lead from before to after, and with
+// the fields of structs that stored lacks. See [merger] for unsure.
+func merge(shape *codec.Shape, stored, before, after fields) (merged fields, unsure bool, err error) {
+	var m merger
+	merged = m.fields(visible(shape), stored, before, after)
+	if len(m.removed) > 0 {
+		m.refuseMoves(m.added)
+	}
+	return merged, m.unsure, m.err
+}
+
+// visible returns shape, or nil if the user's code decides the stored form.
+func visible(shape *codec.Shape) *codec.Shape {
+	if shape == nil || shape.IsCustom() {
+		return nil
+	}
+	return shape
+}
+
+// mayBe reports whether a value of this shape is taken apart as one of kinds.
+func mayBe(shape *codec.Shape, kinds ...codec.Kind) bool {
+	return shape == nil || slices.Contains(kinds, shape.Kind())
+}
+
+func isStruct(shape *codec.Shape) bool { return shape != nil && shape.Kind() == codec.Struct }
+
+// elemOf returns the shape of the elements of an array, or of the values of a map.
+func elemOf(shape *codec.Shape) *codec.Shape {
+	if shape == nil {
+		return nil
+	}
+	return visible(shape.Elem())
+}
+
+// structField returns the field of a struct that a stored name is decoded into,
+// which may be spelled in another case.
+func structField(shape *codec.Shape, stored string) (name string, field *codec.Shape, ok bool) {
+	if field, ok := shape.Field(stored); ok {
+		return stored, visible(field), true
+	}
+	for _, name := range shape.FieldNames() {
+		if strings.EqualFold(name, stored) {
+			return structField(shape, name)
+		}
+	}
+	return "", nil, false
+}
+
+func (m *merger) value(shape *codec.Shape, stored, before, after value) value {
+	switch {
+	case after == nil && before != nil && isStruct(shape) && !shape.Nullable() && holdsUnknown(shape, stored, before):
+		// The struct is still there, and was left out only because it is now zero.
+		m.unsure = true
+		return mapOf(m.fields(shape, stored.fields(), before.fields(), nil))
+	case bytes.Equal(stored, after) && equal(before, after):
+		return stored
+	case stored.is(wire.MapKind) && after.is(wire.MapKind) && mayBe(shape, codec.Struct, codec.Map):
+		return mapOf(m.fields(shape, stored.fields(), before.fields(), after.fields()))
+	case stored.is(wire.ArrayKind) && after.is(wire.ArrayKind) && mayBe(shape, codec.Array):
+		return m.array(shape, stored, before, after)
+	case !equal(before, after):
+		m.noteRemoved(shape, stored, before)
+		m.added = append(m.added, after)
+		return after
+	case stored == nil:
+		return after
+	default:
+		return stored
+	}
+}
+
+func (m *merger) fields(shape *codec.Shape, stored, before, after fields) fields {
+	merged := make(fields, max(len(stored), len(after)))
 	maps.Copy(merged, stored)
-	spelling := otherSpellings(stored, before, after)
-	for _, name := range Changed(before, after) {
-		key := name
-		if other, ok := spelling[strings.ToLower(name)]; ok && stored[name] == nil {
-			key = other
-		}
-		if after[name] == nil {
-			delete(merged, key)
-		} else {
-			merged[key] = mergeValue(stored[key], before[name], after[name])
-		}
+	mergeField := func(field *codec.Shape, label, storedName, name string) {
+		m.path = append(m.path, label)
+		merged.set([]string{storedName}, m.value(field, stored[storedName], before[name], after[name]))
+		m.path = m.path[:len(m.path)-1]
 	}
-	return merged
-}
+	if isStruct(shape) {
+		// A change goes back under each spelling that the document has for the field.
+		present := make(map[string]bool, len(stored))
+		for storedName := range stored {
+			name, field, known := structField(shape, storedName)
+			if present[name] = known; known && (name == storedName || stored[name] == nil || after[name] == nil) {
+				mergeField(field, name, storedName, name)
+			}
+		}
+		for name := range after {
+			if !present[name] {
+				mergeField(nil, name, name, name)
+			}
+		}
+		return merged
+	}
 
-// otherSpellings indexes, in lower case, the stored names that the Go type does
-// not write. The SDK fills a struct field from a name in any case, and a change
-// must go back to the name that it came from.
-func otherSpellings(stored, before, after Fields) map[string]string {
-	spelling := map[string]string{}
+	changed := !maps.EqualFunc(before, after, equal)
 	for name := range stored {
 		if before[name] == nil && after[name] == nil {
-			spelling[strings.ToLower(name)] = name
+			m.unsure = m.unsure || changed // it may be another spelling of a key that changed
+		} else if after[name] == nil {
+			m.noteRemoved(elemOf(shape), stored[name], before[name])
+			delete(merged, name)
 		}
 	}
-	return spelling
-}
-
-func mergeValue(stored, before, after *pb.Value) *pb.Value {
-	switch {
-	case stored.GetMapValue() != nil && after.GetMapValue() != nil:
-		return wire.Map(Merge(stored.GetMapValue().GetFields(), before.GetMapValue().GetFields(), after.GetMapValue().GetFields()))
-	case stored.GetArrayValue() != nil && after.GetArrayValue() != nil && !equal(stored, before):
-		return array(mergeElements(stored.GetArrayValue().GetValues(), before.GetArrayValue().GetValues(), after.GetArrayValue().GetValues()))
-	default:
-		return after
-	}
-}
-
-// mergeElements has to tell which stored element each new one stands for. One
-// that is unchanged is found wherever it has moved. One that has changed is taken
-// for an edit of the element in its place, unless elements were removed or moved.
-func mergeElements(stored, before, after []*pb.Value) []*pb.Value {
-	before = before[:min(len(before), len(stored))] // a Go array has its own length
-	merged := make([]*pb.Value, len(after))
-	unclaimed := map[string][]int{}
-	for i, v := range before {
-		if i < len(after) && equal(v, after[i]) {
-			merged[i] = stored[i]
-		} else {
-			key := fingerprint(v)
-			unclaimed[key] = append(unclaimed[key], i)
-		}
-	}
-	inPlace := len(after) >= len(before)
-	for i, v := range after {
-		if merged[i] != nil {
-			continue
-		}
-		if key := fingerprint(v); len(unclaimed[key]) > 0 {
-			merged[i], unclaimed[key], inPlace = stored[unclaimed[key][0]], unclaimed[key][1:], false
-		}
-	}
-	for i, v := range after {
-		switch {
-		case merged[i] != nil:
-		case inPlace && i < len(before):
-			merged[i] = mergeValue(stored[i], before[i], v)
-		default:
-			merged[i] = v
+	for name := range after {
+		if changed || stored[name] != nil {
+			mergeField(elemOf(shape), "*", name, name)
 		}
 	}
 	return merged
 }
 
-func fingerprint(v *pb.Value) string {
-	wire, _ := proto.MarshalOptions{Deterministic: true}.Marshal(v) // invalid text fails the commit anyway
-	return string(wire)
+// holdsUnknown reports whether stored holds anything, at any depth, that its Go
+// value does not.
+func holdsUnknown(shape *codec.Shape, stored, before value) bool {
+	switch {
+	case stored.is(wire.MapKind) && isStruct(shape):
+		known := before.fields()
+		for storedName, v := range stored.fields() {
+			if name, field, ok := structField(shape, storedName); !ok || holdsUnknown(field, v, known[name]) {
+				return true
+			}
+		}
+	case stored.is(wire.MapKind) && before.is(wire.MapKind) && mayBe(shape, codec.Map):
+		known := before.fields()
+		for name, v := range stored.fields() {
+			if known[name] == nil || holdsUnknown(elemOf(shape), v, known[name]) {
+				return true
+			}
+		}
+	case stored.is(wire.ArrayKind) && before.is(wire.ArrayKind) && mayBe(shape, codec.Array):
+		known := before.elements()
+		for i, v := range stored.elements() {
+			if i >= len(known) || holdsUnknown(elemOf(shape), v, known[i]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// noteRemoved records a value that the change took out, along with its unknown fields.
+func (m *merger) noteRemoved(shape *codec.Shape, stored, before value) {
+	if !holdsUnknown(shape, stored, before) {
+		return
+	}
+	if m.removed == nil {
+		m.removed = map[string]string{}
+	}
+	m.removed[before.fingerprint()] = strings.Join(m.path, ".")
+	if !isStruct(shape) { // a part of it may be what was moved
+		parts := before.fields()
+		for name, v := range stored.fields() {
+			m.noteRemoved(elemOf(shape), v, parts[name])
+		}
+		elements := before.elements()
+		for i, v := range stored.elements() {
+			if i < len(elements) {
+				m.noteRemoved(elemOf(shape), v, elements[i])
+			}
+		}
+	}
+}
+
+// refuseMoves refuses the change if one of added, or a part of one, was removed elsewhere.
+func (m *merger) refuseMoves(added []value) {
+	for _, v := range added {
+		if !v.is(wire.MapKind) && !v.is(wire.ArrayKind) {
+			continue
+		}
+		if path, moved := m.removed[v.fingerprint()]; moved {
+			m.refuse(path, "a value was moved to another place, where they would be lost; add them to the type")
+		}
+		m.refuseMoves(v.elements())
+		m.refuseMoves(slices.Collect(maps.Values(v.fields())))
+	}
+}
+
+func (m *merger) refuse(path, reason string) {
+	if m.err == nil {
+		m.err = refusal(path, reason)
+	}
+}
+
+func refusal(path, reason string) error {
+	where := "the document"
+	if path != "" {
+		where = "field " + path
+	}
+	return core.Errorf(codes.FailedPrecondition, "firestorex: %s holds fields that the Go type does not know, and %s", where, reason)
 }

@@ -1,0 +1,205 @@
+package firestorex_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"cloud.google.com/go/firestore"
+	"google.golang.org/grpc/codes"
+
+	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/bulk"
+	"github.com/firestorex/firestorex/firestoretest"
+	"github.com/firestorex/firestorex/queue"
+)
+
+type login struct {
+	Email string `firestore:"email" firestorex:"unique"`
+	N     int    `firestore:"n"`
+}
+
+func setEmail(email string) func(*login) error {
+	return func(l *login) error { l.Email = email; return nil }
+}
+
+// emailWriters returns each way to give the existing document id an address.
+func emailWriters(t *testing.T, client *firestorex.Client, repo *firestorex.Repo[login]) map[string]func(id, email string) error {
+	ctx := t.Context()
+	return map[string]func(id, email string) error{
+		"Set":   func(id, email string) error { return errOf(repo.Set(ctx, id, login{Email: email})) },
+		"Patch": func(id, email string) error { return errOf(repo.Patch(ctx, id, login{Email: email}, "", "email")) },
+		"Update": func(id, email string) error {
+			return repo.Update(ctx, id, firestore.Update{Path: "email", Value: email})
+		},
+		"Mutate": func(id, email string) error { return errOf(repo.Mutate(ctx, id, setEmail(email))) },
+		"another type": func(id, email string) error {
+			return errOf(repoOn[map[string]any](t, client).Set(ctx, id, map[string]any{"email": email}))
+		},
+		"transaction": func(id, email string) error {
+			return inTx(t, client, repo, func(in *firestorex.TxRepo[login]) error { return errOf(in.Upsert(id, setEmail(email))) })
+		},
+		"bulk": func(id, email string) error {
+			w, err := bulk.NewWriter(ctx, client, nil)
+			if err != nil {
+				return err
+			}
+			return errors.Join(w.Set(repo.Collection().Doc(id), login{Email: email}), w.Set(client.Doc("others/"+id), login{}), w.Close())
+		},
+	}
+}
+
+func wantDuplicate(t *testing.T, err error) {
+	t.Helper()
+	if !errors.Is(err, firestorex.ErrDuplicate) || errors.Is(err, firestorex.ErrConflict) || strings.Contains(err.Error(), "@") {
+		t.Errorf("error %v, want ErrDuplicate and no address", err)
+	}
+}
+
+func TestUniqueValuesHoldOnEveryRoute(t *testing.T) {
+	t.Parallel()
+	repo, client, _ := repoOf[login](t)
+	putDoc(t, repo, "holder", login{Email: "taken@x"})
+	putDoc(t, repo, "a", login{Email: "a@x"})
+	for name, write := range emailWriters(t, client, repo) {
+		t.Run(name, func(t *testing.T) {
+			wantDuplicate(t, write("a", "taken@x"))
+			wantRepoError(t, errors.Join(write("a", "free@x"), write("a", "free@x")), nil, codes.OK)
+			wantDuplicate(t, errOf(repo.Add(t.Context(), login{Email: "free@x"})))
+			wantRepoError(t, write("a", "a@x"), nil, codes.OK) // which releases the address for the next route
+		})
+	}
+	jobs, err := queue.Open(client, client.Collection("jobs"), nil)
+	if err != nil || errOf(jobs.Enqueue(t.Context(), login{})) != nil {
+		t.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	runs := 0
+	_, _ = jobs.Drain(ctx, func(_ context.Context, item *queue.Item) error {
+		if runs++; runs > 1 {
+			stop()
+		}
+		return item.Set(repo.Collection().Doc("a"), login{Email: "taken@x"})
+	})
+	wantStored(t, repo, "a", login{Email: "a@x"})
+}
+
+func TestUniqueValuesFollowTheDocuments(t *testing.T) {
+	t.Parallel()
+	repo, client, srv := repoOf[login](t)
+	ctx := t.Context()
+
+	// What the SDK's calls store and delete counts too.
+	wantRepoError(t, errOf(client.Doc("things/old").Set(ctx, login{Email: "a@x"})), nil, codes.OK)
+	wantRepoError(t, errOf(repo.Create(ctx, "a", login{Email: "a@x"})), nil, codes.AlreadyExists)
+	wantRepoError(t, errOf(client.Doc("things/old").Delete(ctx)), nil, codes.OK)
+	first := putDoc(t, repo, "a", login{Email: "a@x"})
+	putDoc(t, repo, "b", login{Email: "b@x"})
+
+	// The caller's own preconditions keep their errors.
+	wantRepoError(t, errOf(repo.Create(ctx, "a", login{Email: "c@x"})), firestorex.ErrConflict, codes.AlreadyExists)
+	wantRepoError(t, errOf(repo.Replace(ctx, "b", login{Email: "c@x"}, first.Version)), firestorex.ErrConflict, codes.FailedPrecondition)
+	wantRepoError(t, repo.Update(ctx, "gone", firestore.Update{Path: "email", Value: "c@x"}), firestorex.ErrNotFound, codes.NotFound)
+
+	both := func(a, b string) error {
+		return inTx(t, client, repo, func(in *firestorex.TxRepo[login]) error {
+			return errors.Join(in.Set("a", login{Email: a}), in.Set("b", login{Email: b}))
+		})
+	}
+	wantDuplicate(t, both("c@x", "c@x"))
+	wantRepoError(t, both("b@x", "a@x"), nil, codes.OK)
+
+	// Each tenant has its own values.
+	for _, tenant := range []string{"t", "u"} {
+		sub := firestorex.Sub[login](repo, tenant, "logins")
+		putDoc(t, sub, "a", login{Email: "a@x"})
+		wantDuplicate(t, errOf(sub.Add(ctx, login{Email: "a@x"})))
+	}
+
+	// A write that stores no value pays nothing.
+	srv.ResetUsage()
+	putDoc(t, repo, "blank", login{})
+	putDoc(t, repo, "blank too", login{})
+	wantRepoError(t, errOf(repo.Mutate(ctx, "a", func(l *login) error { l.N++; return nil })), nil, codes.OK)
+	if used := srv.Usage(); used.Writes != 3 || used.Reads != 1 {
+		t.Errorf("three writes cost %+v", used)
+	}
+}
+
+func TestUniqueValuesThatCannotBeCheckedAreRefused(t *testing.T) {
+	t.Parallel()
+	repo, client, _ := repoOf[login](t)
+	ctx, raw := t.Context(), repoOn[map[string]any](t, client)
+	for _, value := range []any{strings.Repeat("x", 1501), 1.5, firestore.Increment(1), []string{"a"}} {
+		wantRepoError(t, errOf(raw.Set(ctx, "a", map[string]any{"email": value})), nil, codes.InvalidArgument)
+	}
+	wantRepoError(t, client.Client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
+		return repo.In(tx).Set("a", login{Email: "a@x"})
+	}), nil, codes.InvalidArgument)
+}
+
+func TestUniqueValuesUnderRaces(t *testing.T) {
+	t.Parallel()
+	srv := firestoretest.New(t)
+	var racers sync.WaitGroup
+	var repo *firestorex.Repo[login]
+	const racing, rounds = 4, 12
+	var won [rounds][racing]bool
+	start := make([]sync.WaitGroup, rounds)
+	for i := range start {
+		start[i].Add(racing)
+	}
+	for racer := range racing {
+		client := srv.Client(t)
+		repo = repoOn[login](t, client)
+		own, writers := repo, emailWriters(t, client, repo)
+		random := rand.New(rand.NewPCG(1, uint64(racer)))
+		racers.Go(func() {
+			for round := range rounds {
+				id, route := fmt.Sprint(racer, "-", round), []string{"Set", "Patch", "Update", "Mutate", "bulk"}[random.IntN(5)]
+				if racer == 0 && round%2 == 0 { // two transactions would wait 2 s for each other on the emulator
+					route = "transaction"
+				}
+				_, err := own.Set(t.Context(), id, login{})
+				start[round].Done()
+				start[round].Wait()
+				err = errors.Join(err, writers[route](id, fmt.Sprint(round, "@x")))
+				if won[round][racer] = err == nil; err != nil {
+					wantDuplicate(t, err)
+				}
+			}
+		})
+	}
+	racers.Wait()
+	for round, winners := range won {
+		holders, err := repo.Count(t.Context(), repo.Query().Where("email", "==", fmt.Sprint(round, "@x")))
+		if holders != 1 || err != nil || strings.Count(fmt.Sprint(winners), "true") != 1 {
+			t.Errorf("round %d has %d holders and the winners %v: %v", round, holders, winners, err)
+		}
+	}
+}
+
+// Two releases that run side by side must take the same lock for a value.
+func TestUniqueLocksKeepTheirFormat(t *testing.T) {
+	t.Parallel()
+	repo, client, _ := repoOf[login](t)
+	putDoc(t, repo, "a", login{Email: "ada@example.com"})
+	locks, err := client.Collection("_firestorex_unique").Documents(t.Context()).GetAll()
+	if err != nil || len(locks) != 1 {
+		t.Fatalf("the locks are %v, %v", locks, err)
+	}
+	fields := locks[0].Data()
+	fields["nonce"] = fmt.Sprintf("%T", fields["nonce"])
+	golden, err := os.ReadFile("testdata/unique-lock-v1.txt")
+	if got := fmt.Sprintln(locks[0].Ref.ID, fields); err != nil || got != string(golden) {
+		t.Errorf("the lock is %q, want %q: %v", got, golden, err)
+	}
+	wantRepoError(t, errOf(locks[0].Ref.Set(t.Context(), map[string]any{"format": 2})), nil, codes.OK)
+	wantRepoError(t, errOf(repo.Set(t.Context(), "a", login{Email: "ada@example.com"})), nil, codes.FailedPrecondition)
+}
