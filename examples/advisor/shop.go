@@ -74,6 +74,7 @@ func sell(c *firestorex.Client, tx *firestore.Transaction, first int) error {
 func listOrders(ctx context.Context, c *firestorex.Client) error {
 	paid := c.Collection("orders").Where("paid", "==", true).OrderBy("total", firestore.Desc)
 	for page := range 10 {
+		//firestorevet:ignore offset this workload breaks the rule on purpose, to show the finding
 		if _, err := paid.Offset(50 * page).Limit(50).Documents(ctx).GetAll(); err != nil {
 			return err
 		}
