@@ -12,6 +12,7 @@ import (
 	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/transport"
 	"github.com/firestorex/firestorex/ramp"
 )
@@ -39,13 +40,28 @@ type Config struct {
 	Observers []Observer
 
 	// Timeout is how long a call whose context has no deadline may go without
-	// progress, retries included. The default is a minute. The SDK itself ends
-	// commits and listings after a minute, so a longer time needs a deadline.
+	// progress, retries included. The bytes of a large message count as progress.
+	//
+	// If it is zero, calls are retried for a minute and a write waits a minute for its
+	// reply. A get or a query that has not failed then waits for as long as the server
+	// takes, as it does on the official client. Too low a value leaves slow writes in
+	// doubt, and fails queries whose first result takes long to find.
 	Timeout time.Duration
 
-	// DisableHedging stops the client from sending a slow read of one document a
-	// second time. Hedging adds at most 5% to those reads.
+	// DisableHedging stops the client from sending a slow read a second time. Hedging
+	// adds at most 5% to the reads of single documents, and repeats any other read that
+	// has had no reply for a third of Timeout.
 	DisableHedging bool
+
+	// SameCredentials promises that every call has the same credentials, apart from
+	// what its context's metadata says.
+	//
+	// Concurrent calls share RPCs and cached reads only if the server would take their
+	// callers to be the same. A connection, a dial option or a token provider of your
+	// own could choose credentials from the context unseen, so with option.WithGRPCConn,
+	// WithGRPCDialOption or WithAuthCredentials nothing is shared unless this is set.
+	// If it is set wrongly, one caller can read and write with another's rights.
+	SameCredentials bool
 
 	// StaleCacheBytes bounds the cache of documents read at a past time. The
 	// default is 16 MiB. If negative, stale reads are neither cached nor shared.
@@ -54,23 +70,17 @@ type Config struct {
 
 const defaultStaleCacheBytes = 16 << 20
 
-// forTransport checks c and fills in its defaults.
-func (c Config) forTransport() (transport.Config, error) {
-	if err := c.validate(); err != nil {
-		return transport.Config{}, fmt.Errorf("firestorex: %w", err)
-	}
+// forTransport fills in the defaults of c, which must be valid.
+func (c Config) forTransport() transport.Config {
 	return transport.Config{
-		Timeout:    c.Timeout,
-		Receipts:   c.Receipts,
-		Hedge:      !c.DisableHedging,
-		CacheBytes: max(cmp.Or(c.StaleCacheBytes, defaultStaleCacheBytes), 0),
-		Observers:  slices.Clone(c.Observers),
-		NewID:      ids.New,
-		NewPacer: func() transport.Pacer {
-			limiter, _ := ramp.New(&c.Ramp) // the options are valid
-			return limiter
-		},
-	}, nil
+		Timeout:         c.Timeout,
+		Receipts:        c.Receipts,
+		Hedge:           !c.DisableHedging,
+		CacheBytes:      max(cmp.Or(c.StaleCacheBytes, defaultStaleCacheBytes), 0),
+		SameCredentials: c.SameCredentials,
+		Observers:       slices.Clone(c.Observers),
+		Ramp:            c.Ramp,
+	}
 }
 
 func (c Config) validate() error {
@@ -109,6 +119,6 @@ func (c *Client) Indexes() indexes.Spec {
 	group := path.Base(c.config.Receipts)
 	return indexes.Spec{FieldOverrides: []indexes.FieldOverride{
 		{CollectionGroup: group, FieldPath: "*", Indexes: []indexes.FieldIndex{}},
-		{CollectionGroup: group, FieldPath: transport.ReceiptExpiry, TTL: true, Indexes: []indexes.FieldIndex{}},
+		{CollectionGroup: group, FieldPath: core.ReceiptExpiry, TTL: true, Indexes: []indexes.FieldIndex{}},
 	}}
 }

@@ -3,7 +3,6 @@ package firestorex
 import (
 	"cmp"
 	"context"
-	"errors"
 	"strings"
 
 	"cloud.google.com/go/firestore"
@@ -35,6 +34,7 @@ type Client struct {
 	core      *core.Client
 	config    Config
 	transport *transport.Transport
+	raw       *apiv1.Client
 }
 
 // handle leads the packages of this module from a Client to its core.
@@ -49,7 +49,7 @@ func NewClient(ctx context.Context, projectID string, opts ...option.ClientOptio
 // NewClientWithDatabase is [firestore.NewClientWithDatabase].
 func NewClientWithDatabase(ctx context.Context, projectID, databaseID string, opts ...option.ClientOption) (*Client, error) {
 	if databaseID == "" {
-		return nil, errors.New("firestorex: databaseID is empty; use NewClient for the default database")
+		return nil, core.Invalid("firestorex: databaseID is empty; use NewClient for the default database")
 	}
 	return NewClientWithConfig(ctx, projectID, Config{DatabaseID: databaseID}, opts...)
 }
@@ -57,7 +57,7 @@ func NewClientWithDatabase(ctx context.Context, projectID, databaseID string, op
 // NewClientWithConfig is [NewClient] with settings of firestorex's own.
 func NewClientWithConfig(ctx context.Context, projectID string, cfg Config, opts ...option.ClientOption) (*Client, error) {
 	if projectID == "" || strings.Contains(projectID, "/") {
-		return nil, errors.New("firestorex: projectID must not be empty or hold a slash")
+		return nil, core.Invalid("firestorex: projectID must not be empty or hold a slash")
 	}
 	if err := sdk.Check(); err != nil {
 		return nil, err
@@ -66,29 +66,22 @@ func NewClientWithConfig(ctx context.Context, projectID string, cfg Config, opts
 	if err != nil {
 		return nil, core.Invalid("firestorex: Config.Codec: %w", err)
 	}
-	settings, err := cfg.forTransport()
+	if err := cfg.validate(); err != nil {
+		return nil, core.Invalid("firestorex: %w", err)
+	}
+	t, official, err := transport.Open(ctx, projectID, cmp.Or(cfg.DatabaseID, firestore.DefaultDatabaseID), cfg.forTransport(), opts)
 	if err != nil {
 		return nil, err
 	}
-	t, err := transport.Open(ctx, settings, opts)
-	if err != nil {
-		return nil, err
-	}
-	official, err := firestore.NewClientWithDatabase(ctx, projectID, cmp.Or(cfg.DatabaseID, firestore.DefaultDatabaseID), t.SDKOptions(opts)...)
-	if err != nil {
-		_ = t.Close()
-		return nil, err
-	}
-	t.Serves(sdk.Generated(official))
 	inner := core.New(t, official)
 	inner.UseCodec(values)
 	inner.SetIndexObservers(cfg.Observers)
-	return &Client{Client: official, handle: inner.Handle(), core: inner, config: cfg, transport: t}, nil
+	return &Client{Client: official, handle: inner.Handle(), core: inner, config: cfg, transport: t, raw: t.NewGenerated()}, nil
 }
 
 // Raw returns the generated client, on the same connections and with the same
 // guarantees. Closing either client closes both.
-func (c *Client) Raw() *apiv1.Client { return c.transport.Raw() }
+func (c *Client) Raw() *apiv1.Client { return c.raw }
 
 // Database returns the name that [Client.Raw] requests take: "projects/P/databases/D".
 func (c *Client) Database() string { return c.core.Database() }
@@ -99,7 +92,7 @@ func (c *Client) Database() string { return c.core.Database() }
 // Read the jobs' results before ctx ends. After that the SDK may drop a job's
 // outcome, and its error then matches both [ErrOutcomeUnknown] and the context's.
 func (c *Client) BulkWriter(ctx context.Context) *firestore.BulkWriter {
-	return c.Client.BulkWriter(transport.ForBulkWriter(ctx))
+	return c.Client.BulkWriter(sdk.ForBulkWriter(ctx))
 }
 
 // Close fails the calls in progress, closes the connections, a caller's own

@@ -24,7 +24,7 @@ func (s *Server) Client(t testing.TB) *firestorex.Client {
 // ClientWithConfig is [Server.Client] with settings.
 func (s *Server) ClientWithConfig(t testing.TB, cfg firestorex.Config) *firestorex.Client {
 	t.Helper()
-	c, err := firestorex.NewClientWithConfig(context.Background(), s.project, cfg, s.localOption())
+	c, err := firestorex.NewClientWithConfig(context.Background(), s.project, cfg, s.localOption(nil))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -39,7 +39,8 @@ func (s *Server) ClientWithConfig(t testing.TB, cfg firestorex.Config) *firestor
 // ClientOptions returns the options that connect one client to this server: a
 // firestorex client, an official one or the generated one. They win over
 // FIRESTORE_EMULATOR_HOST. Closing a client closes the connection in them, so
-// call ClientOptions again for each client.
+// call ClientOptions again for each client. A firestorex client also applies any
+// dial options that are passed beside them, such as interceptors.
 func (s *Server) ClientOptions() []option.ClientOption {
 	conn, err := dial(s.Addr())
 	if err != nil {
@@ -52,11 +53,11 @@ func (s *Server) ClientOptions() []option.ClientOption {
 	} else {
 		s.conns = append(s.conns, conn)
 	}
-	return []option.ClientOption{option.WithGRPCConn(conn), s.localOption()}
+	return []option.ClientOption{option.WithGRPCConn(conn), s.localOption(conn)}
 }
 
-func (s *Server) localOption() option.ClientOption {
-	return &local.Option{Addr: s.Addr(), Now: s.Now}
+func (s *Server) localOption(conn *grpc.ClientConn) option.ClientOption {
+	return &local.Option{Addr: s.Addr(), Conn: conn, Skipped: s.clock.skipped}
 }
 
 // dial returns a connection to an emulator. It connects on first use.

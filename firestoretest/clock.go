@@ -54,10 +54,13 @@ func (c *clock) advance(d time.Duration) {
 	c.ahead += d
 }
 
-func (c *clock) moved() bool {
+func (c *clock) moved() bool { return c.skipped() > 0 }
+
+// skipped returns how far the clock has been moved.
+func (c *clock) skipped() time.Duration {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.ahead > 0
+	return c.ahead
 }
 
 // fromMachine returns what this clock showed at machine time t.

@@ -86,7 +86,7 @@ func (a *attempt) send(ctx context.Context, n int64) (version, error) {
 // persist runs try until it ends with something other than errDropped.
 func (c *Counter) persist(ctx context.Context, try func(context.Context) error) error {
 	ctx = hint.Own(stale.Strong(ctx))
-	loop := transport.Of(c.client.Raw()).Loop()
+	loop := transport.Of(c.client.Raw()).Policy.Loop()
 	for {
 		err := try(ctx)
 		if !errors.Is(err, errDropped) {

@@ -122,7 +122,7 @@ func (l *line) leave(c *call) error {
 // that was lost on its way, is merged with the calls that have come since, and
 // goes to another shard.
 func (l *line) run(key lineKey) {
-	loop := transport.Of(key.client.Raw()).Loop()
+	loop := transport.Of(key.client.Raw()).Policy.Loop()
 	for b := l.next(key); b != nil; b = l.next(key) {
 		err := b.commit()
 		if small(b.calls[0].n) && (errors.Is(err, errDropped) || retry.Code(err) == codes.Aborted) && retry.Transient(err) {

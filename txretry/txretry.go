@@ -5,8 +5,8 @@
 // A transaction begins with its first read, so reading and then writing takes
 // two round trips. One that is aborted or has expired runs again after a
 // jittered wait scaled to the round trip, or as long as the server asks, and
-// keeps its place in the server's queue. Transactions on one client that read
-// the same document take turns.
+// keeps its place in the server's queue. Transactions on one client that have
+// conflicted over a document queue for it, instead of aborting each other.
 //
 // The function may run several times, but its writes take effect at most once:
 // exactly once if Run returns nil, once or not at all if it returns
@@ -23,6 +23,8 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/transport"
+	"github.com/firestorex/firestorex/internal/transport/rpc"
+	"github.com/firestorex/firestorex/internal/transport/txn"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -59,9 +61,10 @@ func Run(ctx context.Context, c *apiv1.Client, database string, f func(context.C
 	}
 	defer runtime.KeepAlive(c)
 	var committed *pb.CommitResponse
-	options := transport.TxOptions{Database: database, MaxAttempts: opts.MaxAttempts, ReadOnly: opts.ReadOnly}
-	err := transport.Of(c).Transact(ctx, options, func(ctx context.Context, attempt *transport.Attempt) error {
-		tx := &Tx{attempt: attempt}
+	options := txn.Options{Database: database, MaxAttempts: opts.MaxAttempts, ReadOnly: opts.ReadOnly}
+	t := transport.Of(c)
+	err := t.Transactions.Run(ctx, options, func(ctx context.Context, attempt *txn.Attempt) error {
+		tx := &Tx{transport: t, database: database, id: attempt.ID()}
 		err := f(ctx, tx)
 		if err != nil {
 			return err
@@ -70,7 +73,8 @@ func Run(ctx context.Context, c *apiv1.Client, database string, f func(context.C
 		if opts.ReadOnly && len(writes) > 0 {
 			return invalid("a read-only transaction cannot write")
 		}
-		committed, err = attempt.Commit(ctx, writes)
+		request := &pb.CommitRequest{Database: database, Writes: writes, Transaction: tx.id}
+		committed, err = rpc.OnlyAs[*pb.CommitResponse](t.Send(ctx, rpc.Call{Method: rpc.Commit, Request: request}))
 		return err
 	})
 	return committed, err
@@ -79,7 +83,9 @@ func Run(ctx context.Context, c *apiv1.Client, database string, f func(context.C
 // A Tx is one attempt at a transaction. It is safe for concurrent use, until the
 // function that received it returns.
 type Tx struct {
-	attempt *transport.Attempt
+	transport *transport.Transport
+	database  string
+	id        []byte
 
 	mu     sync.Mutex
 	writes []*pb.Write
@@ -96,7 +102,8 @@ func (tx *Tx) Get(ctx context.Context, names ...string) ([]*pb.Document, error) 
 	if len(names) == 0 {
 		return docs, nil
 	}
-	found, err := tx.attempt.Get(ctx, names)
+	request := &pb.BatchGetDocumentsRequest{Database: tx.database, Documents: names, ConsistencySelector: &pb.BatchGetDocumentsRequest_Transaction{Transaction: tx.id}}
+	found, _, err := rpc.Documents(tx.transport.Send(ctx, rpc.Call{Method: rpc.BatchGet, Request: request}))
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ package core
 
 import (
 	"context"
-	"strings"
 	"sync"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/transport"
+	"github.com/firestorex/firestorex/ramp"
 )
 
 // A Client reaches one database. It is safe for concurrent use.
@@ -35,8 +35,7 @@ type shared struct {
 
 // New returns the Client for an official client that sends through t.
 func New(t *transport.Transport, official *firestore.Client) *Client {
-	database := strings.TrimSuffix(official.Collection("c").Path, "/documents/c")
-	return &Client{shared: &shared{transport: t, sdk: official, database: database}}
+	return &Client{shared: &shared{transport: t, sdk: official, database: transport.DatabaseOf(official)}}
 }
 
 // A Handle is embedded, unexported, in firestorex.Client. It lets [Of] find the
@@ -84,12 +83,7 @@ func (c *Client) SDK() *firestore.Client { return c.sdk }
 
 // Raw returns the generated client, for the RPCs that have no method here:
 // listeners, listings and partitions. It adds the routing headers itself.
-func (c *Client) Raw() *apiv1.Client {
-	if raw := c.transport.Raw(); raw != nil {
-		return raw
-	}
-	return sdk.Generated(c.sdk)
-}
+func (c *Client) Raw() *apiv1.Client { return c.transport.Generated(c.own) }
 
 // Now returns the server's time. The estimate errs early, so a read at it is never
 // in the future. It costs a read only if no reply has told the time of late.
@@ -99,16 +93,16 @@ func (c *Client) Now(ctx context.Context) (time.Time, error) {
 
 // Backoff returns the client's pacing for a retry that only the caller can make,
 // such as after a lost race. It honours Config.Timeout.
-func (c *Client) Backoff() retry.Loop { return c.transport.Loop() }
+func (c *Client) Backoff() retry.Loop { return c.transport.Policy.Loop() }
 
 // Timeout returns Config.Timeout, or its default.
-func (c *Client) Timeout() time.Duration { return c.transport.Timeout() }
+func (c *Client) Timeout() time.Duration { return c.transport.Policy.Timeout() }
 
 // Ramp returns the pacer of bulk writes that all collections with this ID share.
-func (c *Client) Ramp(collectionID string) Pacer { return c.transport.Ramp(collectionID) }
+func (c *Client) Ramp(collectionID string) Pacer { return c.transport.Ramps.Of(collectionID) }
 
 // A Pacer holds one collection's bulk writes to a rate.
-type Pacer = transport.Pacer
+type Pacer = *ramp.Limiter
 
 // Caller tells who the server will take the caller under ctx to be. Two callers
 // may share an RPC or a cached result only if both report true and the same

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+
+	"github.com/firestorex/firestorex/internal/transport/rpc"
 )
 
 // CanPatch reports whether [Client.Patch] can make the update w. The RPC behind it
@@ -14,8 +16,7 @@ func (c *Client) CanPatch(w *pb.Write) bool {
 
 // Patch is [Client.Commit] for one update, and returns the whole document as that left it.
 func (c *Client) Patch(ctx context.Context, w *pb.Write) (*pb.Document, error) {
-	doc, err := c.Raw().UpdateDocument(c.marked(ctx), &pb.UpdateDocumentRequest{
-		Document: w.GetUpdate(), UpdateMask: w.GetUpdateMask(), CurrentDocument: w.GetCurrentDocument(),
-	})
+	request := &pb.UpdateDocumentRequest{Document: w.GetUpdate(), UpdateMask: w.GetUpdateMask(), CurrentDocument: w.GetCurrentDocument()}
+	doc, err := rpc.OnlyAs[*pb.Document](c.transport.Send(ctx, rpc.Call{Method: rpc.UpdateDocument, Request: request, Own: c.own}))
 	return doc, c.explain(ctx, err, w)
 }

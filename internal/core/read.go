@@ -7,9 +7,10 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/firestorex/firestorex/internal/wire"
+	"github.com/firestorex/firestorex/internal/transport/rpc"
 )
 
 // ReadOptions adjust a read. With none, it sees the snapshot of a stale context,
@@ -55,11 +56,14 @@ func (c *Client) Get(ctx context.Context, names []string, opts *ReadOptions) ([]
 
 // GetOne is [Client.Get] for one document.
 func (c *Client) GetOne(ctx context.Context, name string, opts *ReadOptions) (Row, error) {
-	rows, err := c.Get(ctx, []string{name}, opts)
-	if err != nil {
-		return Row{}, err
+	var one Row
+	for row, err := range c.GetEach(ctx, []string{name}, opts) {
+		if err != nil {
+			return Row{}, err
+		}
+		one = row
 	}
-	return rows[0], nil
+	return one, nil
 }
 
 // GetEach is [Client.Get] that yields each row as it arrives, in any order and
@@ -74,19 +78,34 @@ func (c *Client) GetEach(ctx context.Context, names []string, opts *ReadOptions)
 			c.getRouted(ctx, names, opts, yield)
 			return
 		}
-		ctx, cancel := context.WithCancel(c.marked(ctx))
-		defer cancel()
-		req := &pb.BatchGetDocumentsRequest{Database: c.database, Documents: names, Mask: opts.Mask}
-		if opts.Tx != nil {
-			req.ConsistencySelector = &pb.BatchGetDocumentsRequest_Transaction{Transaction: opts.Tx.id}
-		} else if !opts.At.IsZero() {
-			req.ConsistencySelector = &pb.BatchGetDocumentsRequest_ReadTime{ReadTime: timestamppb.New(opts.At.Truncate(time.Microsecond))}
-		}
-		for res, err := range wire.Responses(c.Raw().BatchGetDocuments(ctx, req)) {
-			if !yield(Row{cmp.Or(res.GetFound().GetName(), res.GetMissing()), res.GetFound(), res.GetReadTime().AsTime()}, err) {
+		request := &pb.BatchGetDocumentsRequest{Database: c.database, Documents: names, Mask: opts.Mask}
+		for reply, err := range read[*pb.BatchGetDocumentsResponse](ctx, c, rpc.BatchGet, request, opts) {
+			name := cmp.Or(reply.GetFound().GetName(), reply.GetMissing())
+			if (err != nil || name != "") && !yield(Row{name, reply.GetFound(), reply.GetReadTime().AsTime()}, err) {
 				return
 			}
 		}
+	}
+}
+
+// read sends request as opts say, and yields its replies. Leaving the loop ends the call.
+func read[R proto.Message](ctx context.Context, c *Client, method *rpc.Method, request proto.Message, opts *ReadOptions) iter.Seq2[R, error] {
+	return func(yield func(R, error) bool) {
+		call := rpc.Call{Method: method, Request: request, Own: c.own, Packed: opts.Packed}
+		through := c.transport
+		if opts.Tx != nil {
+			call.Request, through = rpc.WithTransaction(request, opts.Tx.id), opts.Tx.client.transport
+		} else if !opts.At.IsZero() {
+			call.Request = rpc.WithReadTime(request, timestamppb.New(opts.At.Truncate(time.Microsecond)))
+		}
+		if _, call.OneReply = rpc.PointRead(call.Request); call.OneReply {
+			reply, err := rpc.OnlyAs[R](through.Send(ctx, call))
+			yield(reply, err)
+			return
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		rpc.Replies[R](through.Send(ctx, call))(yield)
 	}
 }
 
@@ -100,16 +119,10 @@ func (c *Client) Query(ctx context.Context, parent string, q *pb.StructuredQuery
 			yield(Row{}, err)
 			return
 		}
-		ctx, cancel := context.WithCancel(c.marked(ctx))
-		defer cancel()
-		req := &pb.RunQueryRequest{Parent: parent, QueryType: &pb.RunQueryRequest_StructuredQuery{StructuredQuery: q}}
-		if opts.Tx != nil {
-			req.ConsistencySelector = &pb.RunQueryRequest_Transaction{Transaction: opts.Tx.id}
-		} else if !opts.At.IsZero() {
-			req.ConsistencySelector = &pb.RunQueryRequest_ReadTime{ReadTime: timestamppb.New(opts.At.Truncate(time.Microsecond))}
-		}
-		for res, err := range wire.Responses(c.Raw().RunQuery(ctx, req)) {
-			if (err != nil || res.GetReadTime() != nil) && !yield(Row{res.GetDocument().GetName(), res.GetDocument(), res.GetReadTime().AsTime()}, err) {
+		request := &pb.RunQueryRequest{Parent: parent, QueryType: &pb.RunQueryRequest_StructuredQuery{StructuredQuery: q}}
+		for reply, err := range read[*pb.RunQueryResponse](ctx, c, rpc.RunQuery, request, opts) {
+			doc := reply.GetDocument()
+			if (err != nil || doc != nil || reply.GetReadTime() != nil) && !yield(Row{doc.GetName(), doc, reply.GetReadTime().AsTime()}, err) {
 				return
 			}
 		}
@@ -123,12 +136,7 @@ func (c *Client) Aggregate(ctx context.Context, parent string, q *pb.StructuredA
 		return nil, time.Time{}, err
 	}
 	req := &pb.RunAggregationQueryRequest{Parent: parent, QueryType: &pb.RunAggregationQueryRequest_StructuredAggregationQuery{StructuredAggregationQuery: q}}
-	if opts.Tx != nil {
-		req.ConsistencySelector = &pb.RunAggregationQueryRequest_Transaction{Transaction: opts.Tx.id}
-	} else if !opts.At.IsZero() {
-		req.ConsistencySelector = &pb.RunAggregationQueryRequest_ReadTime{ReadTime: timestamppb.New(opts.At.Truncate(time.Microsecond))}
-	}
-	for res, err := range wire.Responses(c.Raw().RunAggregationQuery(c.marked(ctx), req)) {
+	for res, err := range read[*pb.RunAggregationQueryResponse](ctx, c, rpc.RunAggregation, req, opts) {
 		if err != nil {
 			return nil, time.Time{}, err
 		}

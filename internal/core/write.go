@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,15 +9,15 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/firestorex/firestorex/internal/hint"
 	"github.com/firestorex/firestorex/internal/readtime"
 	"github.com/firestorex/firestorex/internal/retry"
-	"github.com/firestorex/firestorex/internal/transport"
+	"github.com/firestorex/firestorex/internal/transport/rpc"
+	"github.com/firestorex/firestorex/internal/transport/write"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // ReceiptExpiry is the field of a receipt on which its TTL policy is set.
-const ReceiptExpiry = transport.ReceiptExpiry
+const ReceiptExpiry = write.ReceiptExpiry
 
 // CommitOptions tell the transport what the caller knows about a commit.
 type CommitOptions struct {
@@ -46,26 +45,12 @@ func (c *Client) Commit(ctx context.Context, writes []*pb.Write, opts *CommitOpt
 
 // commitAsIs is [Client.Commit] with no regard to unique values.
 func (c *Client) commitAsIs(ctx context.Context, writes []*pb.Write, opts *CommitOptions) (*pb.CommitResponse, error) {
-	opts = cmp.Or(opts, &CommitOptions{})
-	call := c.marked(ctx)
-	if opts.Fresh != "" {
-		call = hint.Fresh(call, opts.Fresh)
+	call := rpc.Call{Method: rpc.Commit, Request: &pb.CommitRequest{Database: c.database, Writes: writes}, Own: c.own}
+	if opts != nil {
+		call.Write = &rpc.WriteOptions{Fresh: opts.Fresh, Receipts: opts.Receipts, ReturnAborts: opts.ReturnAborts}
 	}
-	if opts.Receipts != "" {
-		call = hint.Receipts(call, opts.Receipts)
-	}
-	if opts.ReturnAborts {
-		call = hint.Reroutes(call)
-	}
-	reply, err := c.Raw().Commit(call, &pb.CommitRequest{Database: c.database, Writes: writes})
+	reply, err := rpc.OnlyAs[*pb.CommitResponse](c.transport.Send(ctx, call))
 	return reply, c.explain(ctx, err, writes...)
-}
-
-func (c *Client) marked(ctx context.Context) context.Context {
-	if c.own {
-		return hint.Own(ctx)
-	}
-	return ctx
 }
 
 // An Outcome is what became of one write of [Client.BatchWrite].
@@ -83,11 +68,18 @@ func (c *Client) BatchWrite(ctx context.Context, writes []*pb.Write) []Outcome {
 
 // batchWriteAsIs is [Client.BatchWrite] with no regard to unique values.
 func (c *Client) batchWriteAsIs(ctx context.Context, writes []*pb.Write) []Outcome {
-	reply, err := c.Raw().BatchWrite(c.marked(ctx), &pb.BatchWriteRequest{Database: c.database, Writes: writes})
+	if len(writes) == 0 {
+		return nil
+	}
+	options := &rpc.WriteOptions{Errors: make([]error, len(writes))}
+	call := rpc.Call{Method: rpc.BatchWrite, Request: &pb.BatchWriteRequest{Database: c.database, Writes: writes}, Own: c.own, Write: options}
+	reply, _ := rpc.OnlyAs[*pb.BatchWriteResponse](c.transport.Send(ctx, call)) // its error is also each write's
 	outcomes := make([]Outcome, len(writes))
-	for i, w := range writes {
-		if outcomes[i].Err = err; err == nil {
-			outcomes[i] = Outcome{reply.GetWriteResults()[i], c.explain(ctx, status.ErrorProto(reply.GetStatus()[i]), w)}
+	for i, err := range options.Errors {
+		if err != nil {
+			outcomes[i].Err = c.explain(ctx, err, writes[i])
+		} else {
+			outcomes[i].Result = reply.GetWriteResults()[i]
 		}
 	}
 	return outcomes

@@ -3,22 +3,29 @@ package local
 
 import (
 	"context"
+	"net"
 	"time"
 
 	"google.golang.org/api/option/internaloption"
+	"google.golang.org/grpc"
 )
 
 // Option is a client option that the official SDK ignores. A firestorex client
-// dials Addr as it would an emulator, in preference to FIRESTORE_EMULATOR_HOST
-// and to every other option.
+// dials Addr as it would an emulator, in preference to FIRESTORE_EMULATOR_HOST,
+// and with whatever dial options the caller adds.
 type Option struct {
 	internaloption.EmbeddableAdapter
 
 	// Addr is the server's host and port.
 	Addr string
-	// Now reads the server's clock, which a test can move between two replies.
-	// If nil, the client learns the time from replies.
-	Now func() time.Time
+	// Conn is the connection that the options beside this one give to official
+	// clients. A firestorex client makes its own instead, as it does in production.
+	Conn *grpc.ClientConn
+	// Skipped, if set, returns how far a test has moved the server's clock. The
+	// client takes that time to have passed for itself too.
+	Skipped func() time.Duration
+	// Dial, if set, replaces the network, so that a test can run on a fake clock.
+	Dial func(ctx context.Context, addr string) (net.Conn, error)
 }
 
 // Owner is the credential that an emulator takes for an administrator's.

@@ -13,16 +13,13 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// Code returns the status code of an error from a call, also through [Mask].
-func Code(err error) codes.Code { return status.Code(Unmask(err)) }
-
 // Transient reports whether the same request may succeed a little later. An
 // error on which a [Loop] has given up is not transient, so loops never multiply.
 func Transient(err error) bool {
-	if _, final := errors.AsType[*verdict](err); final || errors.Is(err, ErrOutcomeUnknown) {
+	if GaveUp(err) || errors.Is(err, ErrOutcomeUnknown) {
 		return false
 	}
-	switch Code(err) {
+	switch status.Code(err) {
 	case codes.DeadlineExceeded, codes.Aborted, codes.Internal, codes.Unknown, codes.Canceled:
 		return true
 	case codes.Unavailable:
@@ -37,7 +34,7 @@ func Transient(err error) bool {
 // Suspect reports whether err is transient but more likely a fault that will
 // recur, and so earns only a few retries. A reset stream is the network's doing.
 func Suspect(err error) bool {
-	code := Code(err)
+	code := status.Code(err)
 	return (code == codes.Internal || code == codes.Unknown || code == codes.Canceled) && !mentions(err, "rst_stream")
 }
 
@@ -47,7 +44,7 @@ func Ambiguous(err error) bool {
 	if WasUnsent(err) {
 		return false
 	}
-	switch Code(err) {
+	switch status.Code(err) {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Internal, codes.Unknown, codes.Canceled, codes.DataLoss:
 		return true
 	default:
@@ -55,33 +52,38 @@ func Ambiguous(err error) bool {
 	}
 }
 
+// Broken reports whether a call that was sent lost its connection or its stream.
+func Broken(err error) bool {
+	return !WasUnsent(err) && (status.Code(err) == codes.Unavailable || status.Code(err) == codes.Internal && mentions(err, "rst_stream"))
+}
+
 // Overloaded reports whether err says that the service, or the way to it,
 // cannot take the traffic now.
 func Overloaded(err error) bool {
-	return Code(err) == codes.Unavailable || Throttled(err)
+	return status.Code(err) == codes.Unavailable || Throttled(err)
 }
 
 // Throttled reports whether err refuses a call for its rate or a quota.
 func Throttled(err error) bool {
-	return Code(err) == codes.ResourceExhausted && !oversized(err)
+	return status.Code(err) == codes.ResourceExhausted && !oversized(err)
 }
 
 // Rejected reports whether err blames the content or size of a request, so that
 // a smaller request may succeed.
 func Rejected(err error) bool {
-	return Code(err) == codes.InvalidArgument || oversized(err)
+	return status.Code(err) == codes.InvalidArgument || oversized(err)
 }
 
 // TransactionLost reports whether err says that a transaction was aborted or
 // has expired, so that only a new one can succeed.
 func TransactionLost(err error) bool {
-	return Code(err) == codes.Aborted || TransactionClosed(err)
+	return status.Code(err) == codes.Aborted || TransactionClosed(err)
 }
 
 // TransactionClosed reports whether err says only that a transaction is no
 // longer open. It may have expired, committed, or be committing now.
 func TransactionClosed(err error) bool {
-	code := Code(err)
+	code := status.Code(err)
 	return (code == codes.Aborted || code == codes.InvalidArgument) &&
 		mentions(err, "transaction has expired", "invalid transaction", "transaction is invalid or closed")
 }
@@ -89,7 +91,7 @@ func TransactionClosed(err error) bool {
 // AboutDocument reports whether err says, in words that production or Google's
 // emulator is known to use, that a document did not meet a write's precondition.
 func AboutDocument(err error) bool {
-	switch Code(err) {
+	switch status.Code(err) {
 	case codes.NotFound:
 		return mentions(err, "no document to update", "no entity to update")
 	case codes.AlreadyExists:
@@ -103,7 +105,7 @@ func AboutDocument(err error) bool {
 
 // oversized recognises gRPC's message size limit, which shares a code with quotas.
 func oversized(err error) bool {
-	return Code(err) == codes.ResourceExhausted && mentions(err, "larger than max", "exceeds maximum size")
+	return status.Code(err) == codes.ResourceExhausted && mentions(err, "larger than max", "exceeds maximum size")
 }
 
 func mentions(err error, phrases ...string) bool {
@@ -119,7 +121,7 @@ func mentions(err error, phrases ...string) bool {
 // ServerDelay returns the wait that err's RetryInfo asks for, or zero.
 func ServerDelay(err error) time.Duration {
 	var info *errdetails.RetryInfo
-	if api, ok := apierror.FromError(Unmask(err)); ok {
+	if api, ok := apierror.FromError(err); ok {
 		info = api.Details().RetryInfo
 	}
 	return info.GetRetryDelay().AsDuration()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -15,17 +16,20 @@ import (
 // from a code and a message, and status errors match when both are equal.
 var ErrOutcomeUnknown = status.Error(codes.Unknown, "firestorex: the write may or may not have taken effect")
 
-// verdict is an error on which retrying has ended. It carries its own status
+// ErrClosed ends the calls of a client that was closed.
+var ErrClosed error = &finalError{code: codes.Canceled, message: "firestorex: the client is closed"}
+
+// A finalError is an error on which retrying has ended. It carries its own status
 // code, which may differ from its cause's.
-type verdict struct {
+type finalError struct {
 	code    codes.Code
 	message string
 	causes  []error
 }
 
-func (v *verdict) Error() string              { return v.message }
-func (v *verdict) Unwrap() []error            { return v.causes }
-func (v *verdict) GRPCStatus() *status.Status { return status.New(v.code, v.message) }
+func (e *finalError) Error() string              { return e.message }
+func (e *finalError) Unwrap() []error            { return e.causes }
+func (e *finalError) GRPCStatus() *status.Status { return status.New(e.code, e.message) }
 
 // Unknown returns an [ErrOutcomeUnknown] that wraps cause. Its status code is
 // UNKNOWN, so that no loop above takes it for a reason to send the write again,
@@ -39,7 +43,7 @@ func Unknown(cause error) error {
 		code = status.FromContextError(cause).Code()
 	}
 	message := fmt.Sprintf("%s: %v", status.Convert(ErrOutcomeUnknown).Message(), cause)
-	return &verdict{code, message, []error{ErrOutcomeUnknown, cause}}
+	return &finalError{code, message, []error{ErrOutcomeUnknown, cause}}
 }
 
 // Ended returns the error for a call whose context has ended. It matches the
@@ -50,15 +54,42 @@ func Ended(ctx context.Context, last error) error {
 		end = context.DeadlineExceeded // the server saw the deadline pass first
 	}
 	code := status.FromContextError(end).Code()
-	if last == nil || Code(last) == code {
-		return &verdict{code, end.Error(), []error{end}}
+	if errors.Is(last, end) && status.Code(last) == code {
+		return last // it says so already, and may name a failure before
 	}
-	return &verdict{code, fmt.Sprintf("%v; the last attempt failed with: %v", end, last), []error{end, last}}
+	if last == nil || status.Code(last) == code || errors.Is(last, end) {
+		return &finalError{code, end.Error(), []error{end}}
+	}
+	return &finalError{code, fmt.Sprintf("%v; the last attempt failed with: %v", end, last), []error{end, last}}
 }
 
-// spent returns the error for a call that has used up its retries.
-func spent(last error) error {
-	return &verdict{Code(last), last.Error(), []error{last}}
+// Expired reports whether the caller's time is up. The server can see a deadline
+// pass, and end the call, a moment before the context does.
+func Expired(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && time.Until(deadline) <= 0
+}
+
+// isContextCode reports whether err has a code that the end of a context gives.
+func isContextCode(err error) bool {
+	return status.Code(err) == codes.Canceled || status.Code(err) == codes.DeadlineExceeded
+}
+
+// GiveUp returns the error for a call that has used up its retries. It has the
+// status of last, but is not [Transient], so no loop above starts over.
+func GiveUp(last error) error {
+	return &finalError{status.Code(last), last.Error(), []error{last}}
+}
+
+// GaveUp reports whether retrying has ended on err.
+func GaveUp(err error) bool {
+	_, final := errors.AsType[*finalError](err)
+	return final
+}
+
+// giveUpAfter is [GiveUp] for a last failure that does not tell what the server said before.
+func giveUpAfter(last, before error) error {
+	return &finalError{status.Code(last), fmt.Sprintf("%v; the attempt before failed with: %v", last, before), []error{last, before}}
 }
 
 // unsent is the failure of a request that never left the process.
@@ -85,18 +116,18 @@ func Unencodable(err error) error {
 	return status.Error(codes.InvalidArgument, status.Convert(err).Message())
 }
 
-// masked hides a status code from the SDK's own retry loops.
-type masked struct{ verdict }
+// Stalled is the failure of an attempt that was cut after this long with no progress.
+type Stalled time.Duration
 
-// Mask returns err with the status code UNKNOWN. [Unmask] reverses it.
-func Mask(err error) error {
-	return &masked{verdict{codes.Unknown, "firestorex: gave up retrying: " + err.Error(), []error{err}}}
+func (s Stalled) Error() string {
+	return "firestorex: no reply for " + time.Duration(s).Round(time.Millisecond).String()
 }
 
-// Unmask returns the error that [Mask] hid, or err itself.
-func Unmask(err error) error {
-	if m, ok := errors.AsType[*masked](err); ok && !errors.Is(err, ErrOutcomeUnknown) {
-		return m.causes[0]
-	}
-	return err
+// GRPCStatus gives the code DEADLINE_EXCEEDED.
+func (s Stalled) GRPCStatus() *status.Status { return status.New(codes.DeadlineExceeded, s.Error()) }
+
+// TimedOut reports whether err comes from [Stalled].
+func TimedOut(err error) bool {
+	_, stalled := errors.AsType[Stalled](err)
+	return stalled
 }

@@ -15,7 +15,7 @@ import (
 // package assumes. It does its work once, and sends nothing. No other function
 // of the package may be called unless it has returned nil.
 var Check = sync.OnceValue(func() error {
-	if err := errors.Join(checkFields(), checkValues()); err != nil {
+	if err := errors.Join(checkFields(), checkValues(), checkOptions(), checkGenerated(), checkTransactionOptions()); err != nil {
 		return status.Errorf(codes.FailedPrecondition,
 			"firestorex does not support this version of cloud.google.com/go/firestore; upgrade firestorex, or pin the SDK: %v", err)
 	}

@@ -105,8 +105,8 @@ func Snapshot(client *firestore.Client, ref *firestore.DocumentRef, doc *pb.Docu
 // TxClient returns the client that runs tx.
 func TxClient(tx *firestore.Transaction) *firestore.Client { return *txClient.in(tx) }
 
-// TxContext points at the context on which the SDK sends the calls of tx.
-func TxContext(tx *firestore.Transaction) *context.Context { return txContext.in(tx) }
+// TxContext returns the context on which the SDK sends the calls of tx.
+func TxContext(tx *firestore.Transaction) context.Context { return *txContext.in(tx) }
 
 // TxID returns the ID under which the running attempt of tx reads and commits.
 func TxID(tx *firestore.Transaction) []byte { return *txID.in(tx) }

@@ -2,18 +2,21 @@ package transport
 
 import (
 	"context"
-	"slices"
+	"reflect"
+	"runtime"
 	"sync/atomic"
 
-	apiv1 "cloud.google.com/go/firestore/apiv1"
-	"github.com/googleapis/gax-go/v2"
-	"google.golang.org/api/option"
-	gtransport "google.golang.org/api/transport/grpc"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/firestorex/firestorex/internal/transport/read"
+	"github.com/firestorex/firestorex/internal/transport/rpc"
+	"github.com/firestorex/firestorex/internal/transport/write"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // A facade presents the chain to generated code as a pool of connections.
@@ -21,93 +24,76 @@ import (
 // and under FIRESTORE_EMULATOR_HOST.
 type facade struct {
 	t *Transport
-	// forSDK is set on the facade under the official client, whose loops and
-	// timeouts cannot be turned off. See shield.go.
+	// forSDK is set on the facade under the official client. See sdk.go.
 	forSDK bool
-}
-
-// SDKOptions returns the options that put an official client on top of t. It no
-// longer dials with opts, but still takes its logger and project from them.
-func (t *Transport) SDKOptions(opts []option.ClientOption) []option.ClientOption {
-	return slices.Concat([]option.ClientOption{closeSpareConn(option.ClientOption.Apply)}, opts, facade{t, true}.options())
-}
-
-func (f facade) options() []option.ClientOption {
-	return []option.ClientOption{option.WithGRPCConn(nil), gtransport.WithConnPool(f)}
-}
-
-// owner is a call option that does nothing but lead [Of] from a client to its transport.
-type owner struct{ t *Transport }
-
-func (owner) Resolve(*gax.CallSettings) {}
-
-// newRaw returns a generated client on t with no retries or timeouts of its own.
-func (t *Transport) newRaw(ctx context.Context) (*apiv1.Client, error) {
-	raw, err := apiv1.NewClient(ctx, facade{t: t}.options()...)
-	if err == nil {
-		*raw.CallOptions = apiv1.CallOptions{Commit: []gax.CallOption{owner{t}}}
-	}
-	return raw, err
+	// own is as in [rpc.Call].
+	own bool
 }
 
 // Conn returns a connection that bypasses the chain.
-func (f facade) Conn() *grpc.ClientConn { return f.t.pool.snapshot()[0].conn }
+func (f facade) Conn() *grpc.ClientConn { return f.t.pool.Conn() }
 
 func (f facade) Num() int { return 1 }
 
 func (f facade) Close() error { return f.t.Close() }
 
 func (f facade) Invoke(ctx context.Context, path string, args, reply any, options ...grpc.CallOption) error {
-	m := methods[path]
 	request, isRequest := args.(proto.Message)
-	if m == nil || !isRequest {
-		return f.Conn().Invoke(ctx, path, args, reply, options...)
+	sample, isReply := reply.(proto.Message)
+	if !isRequest || !isReply {
+		return status.Errorf(codes.Internal, "firestorex: cannot send a %T for a %T", args, reply)
 	}
-	return receive(f.start(ctx, call{method: m, request: request, options: options}), reply)
+	return receive(f.start(ctx, rpc.Call{Method: rpc.Unary(path, sample), Request: request, Options: options}), reply)
 }
 
 func (f facade) NewStream(ctx context.Context, desc *grpc.StreamDesc, path string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	m := methods[path]
-	if m == nil {
-		return f.t.openDuplex(ctx, desc, path, options)
+	if m := rpc.Known(path); m != nil {
+		return &replyStream{facade: f, ctx: ctx, call: rpc.Call{Method: m, Options: options}}, nil
 	}
-	return &replyStream{facade: f, ctx: ctx, call: call{method: m, options: options}}, nil
+	// Listen and Write resume by token, which is their caller's business, so they bypass
+	// the chain. So does a stream that we do not know, which is treated as one that writes.
+	ctx = rpc.WithDatabaseHeader(ctx, f.t.database)
+	open := func(ctx context.Context, onSilence func()) (grpc.ClientStream, error) {
+		return f.t.pool.OpenDuplex(ctx, desc, path, options, onSilence)
+	}
+	var stream grpc.ClientStream
+	var err error
+	if path == "/"+pb.Firestore_ServiceDesc.ServiceName+"/Listen" {
+		stream, err = read.OpenListener(ctx, f.forSDK, open)
+	} else if stream, err = open(ctx, nil); err == nil {
+		stream = write.Duplex(stream)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f.t.reporter.Duplex(ctx, stream, f.own), nil
 }
 
-func (f facade) start(ctx context.Context, c call) stream {
+func (f facade) start(ctx context.Context, c rpc.Call) rpc.Stream {
 	if f.forSDK {
-		if _, point := pointRead(c.request); point && c.method == batchGet { // the SDK waits for the reply at once
-			c.method = getOne
-		}
-		return f.t.shield(ctx, c)
+		return f.t.sendForSDK(ctx, c)
 	}
-	if c.method.is(reads) { // its attempts can outlast the call, after which the caller may reuse the request
-		c.request = proto.Clone(c.request)
+	if c.Method.Is(rpc.Reads) { // its attempts can outlast the call, after which the caller may reuse the request
+		c.Request = proto.Clone(c.Request)
 	}
-	return f.t.handle(routed(ctx, databaseOf(c.request)), c)
-}
-
-// routed adds the header by which the service finds a named database. The SDK
-// sends it, and the generated client does not.
-func routed(ctx context.Context, database string) context.Context {
-	const header = "google-cloud-resource-prefix"
-	if md, _ := metadata.FromOutgoingContext(ctx); len(md[header]) > 0 {
-		return ctx
+	if database := rpc.DatabaseOf(c.Request); database != "" {
+		ctx = rpc.WithDatabaseHeader(ctx, database)
 	}
-	return metadata.AppendToOutgoingContext(ctx, header, database)
+	c.Own = f.own
+	return f.t.Transactions.Handle(ctx, c)
 }
 
 // receive moves the next reply of s into dst.
-func receive(s stream, dst any) error {
+func receive(s rpc.Stream, dst any) error {
 	reply, err := s()
 	if err != nil {
 		return err
 	}
 	message, ok := dst.(proto.Message)
-	if !ok {
-		return status.Errorf(codes.Internal, "firestorex: cannot receive into a %T", dst)
+	if !ok || reflect.TypeOf(dst) != reflect.TypeOf(reply) {
+		return status.Errorf(codes.Internal, "firestorex: cannot receive a %T into a %T", reply, dst)
 	}
-	assign(message, reply)
+	wire.Assign(message, reply)
 	return nil
 }
 
@@ -115,9 +101,10 @@ func receive(s stream, dst any) error {
 type replyStream struct {
 	facade
 	ctx     context.Context
-	call    call
-	replies stream
-	carrier atomic.Pointer[grpc.ClientStream] // the latest attempt, if there was one
+	call    rpc.Call
+	replies rpc.Stream
+	cancel  context.CancelFunc
+	carrier *atomic.Pointer[grpc.ClientStream] // of the latest attempt; nil for the SDK, which never asks
 }
 
 func (s *replyStream) SendMsg(m any) error {
@@ -125,27 +112,43 @@ func (s *replyStream) SendMsg(m any) error {
 	if !ok {
 		return status.Errorf(codes.Internal, "firestorex: cannot send a %T", m)
 	}
+	ctx, c := s.ctx, s.call.With(request)
 	if !s.forSDK {
-		s.call.opened = func(carrier grpc.ClientStream) { s.carrier.Store(&carrier) }
+		carrier := new(atomic.Pointer[grpc.ClientStream])
+		s.carrier, c.OnStream = carrier, func(stream grpc.ClientStream) { carrier.Store(&stream) }
 	}
-	s.replies = s.start(s.ctx, s.call.with(request))
+	if !s.forSDK || c.Method != rpc.BatchGet { // the SDK reads a get to its end
+		// An iterator that is dropped without Stop would hold its stream for as long as ctx lasts.
+		ctx, s.cancel = context.WithCancel(ctx)
+		runtime.AddCleanup(s, func(cancel context.CancelFunc) { cancel() }, s.cancel)
+	}
+	s.replies = s.start(ctx, c)
 	return nil
 }
 
-func (s *replyStream) RecvMsg(m any) error      { return receive(s.replies, m) }
+func (s *replyStream) RecvMsg(m any) error {
+	err := receive(s.replies, m)
+	if err != nil && s.cancel != nil {
+		s.cancel()
+	}
+	runtime.KeepAlive(s)
+	return err
+}
+
 func (s *replyStream) CloseSend() error         { return nil }
 func (s *replyStream) Context() context.Context { return s.ctx }
 
 func (s *replyStream) Header() (metadata.MD, error) {
-	if carrier := s.carrier.Load(); carrier != nil {
-		return (*carrier).Header()
+	defer runtime.KeepAlive(s)
+	if s.carrier == nil || s.carrier.Load() == nil {
+		return metadata.MD{}, nil
 	}
-	return metadata.MD{}, nil
+	return (*s.carrier.Load()).Header()
 }
 
 func (s *replyStream) Trailer() metadata.MD {
-	if carrier := s.carrier.Load(); carrier != nil {
-		return (*carrier).Trailer()
+	if s.carrier == nil || s.carrier.Load() == nil {
+		return nil
 	}
-	return nil
+	return (*s.carrier.Load()).Trailer()
 }

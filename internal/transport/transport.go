@@ -1,159 +1,123 @@
-// Package transport is the chain of middleware between the official SDK and its
-// connections. It keeps the write contract, finishes reads and runs
-// transactions, for every route that a call can take. [Transport.build] lists
-// the chain, and each concern has a file of its own.
+// Package transport is the chain of steps between the official SDK and its connections.
+// It keeps the write contract, finishes reads and runs transactions, for every route
+// that a call can take. [newTransport] lists the chain, and each concern has a
+// sub-package that is named for it.
 package transport
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
-	"sync"
 	"time"
 
 	apiv1 "cloud.google.com/go/firestore/apiv1"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+
 	"github.com/firestorex/firestorex/event"
 	"github.com/firestorex/firestorex/internal/readtime"
 	"github.com/firestorex/firestorex/internal/retry"
-	"google.golang.org/grpc/metadata"
+	"github.com/firestorex/firestorex/internal/transport/conn"
+	"github.com/firestorex/firestorex/internal/transport/observe"
+	"github.com/firestorex/firestorex/internal/transport/read"
+	"github.com/firestorex/firestorex/internal/transport/rpc"
+	"github.com/firestorex/firestorex/internal/transport/txn"
+	"github.com/firestorex/firestorex/internal/transport/write"
+	"github.com/firestorex/firestorex/ramp"
 )
 
-// Config holds a client's settings, with defaults already filled in.
+// Config holds a client's settings, which must be valid.
 type Config struct {
-	// Timeout bounds the time without progress of a call that has no deadline.
+	// Timeout bounds the time without progress of a call that has no deadline. Zero is the default.
 	Timeout time.Duration
 	// Receipts is the collection for commit receipts, or "" for none.
 	Receipts string
-	// Hedge turns on second requests for slow point reads.
+	// Hedge allows second requests for slow reads.
 	Hedge bool
 	// CacheBytes bounds the cache of stale reads. At zero they are not shared.
 	CacheBytes int
+	// SameCredentials promises that credentials do not depend on a call's context,
+	// other than through its metadata.
+	SameCredentials bool
 	// Observers are told about every call.
 	Observers []event.Observer
-	// NewPacer returns the pacer for one collection's bulk writes.
-	NewPacer func() Pacer
-	// NewID returns a random document ID.
-	NewID func() string
+	// Ramp paces the bulk writes to each collection.
+	Ramp ramp.Options
 }
 
 // A Transport carries the calls of one client.
 type Transport struct {
-	config Config
-	policy *retry.Policy
-	clock  readtime.Clock
-	handle handler
-	pool   *pool // nil over a caller's generated client
-	raw    *apiv1.Client
-	// overREST is set over a caller's REST client, which panics if it is used after
-	// Close. No call may then outlast the transaction that made it.
-	overREST bool
+	// Policy paces retries.
+	Policy *retry.Policy
+	// Ramps pace bulk writes.
+	Ramps *write.Ramps
+	// Transactions runs transactions. It is also the top of the chain.
+	Transactions *txn.Runner
 
-	attempts attempts
-	turns    turns
-	pacers   pacers
+	life     *rpc.Lifetime
+	clock    *readtime.Clock
+	pinner   *read.Pinner
+	reporter *observe.Reporter
+	shares   bool // callers with equal metadata are the same to the server
 
-	mu         sync.Mutex
-	life       context.Context // ends at Close
-	end        context.CancelFunc
-	background sync.WaitGroup
+	pool         *conn.Pool // nil over a generated client that is not ours
+	database     string
+	clientHeader string
+	raw, ownRaw  func() *apiv1.Client
 }
 
-func newTransport(config Config) *Transport {
-	t := &Transport{config: config}
-	t.life, t.end = context.WithCancel(context.Background())
-	t.policy = retry.NewPolicy(config.Timeout, t.life.Done())
-	t.turns.policy = t.policy
+// newTransport puts the chain on top of send, which makes one attempt at a call. It is
+// built from the bottom, so a call goes through these lines from the last to the first.
+func newTransport(config Config, life *rpc.Lifetime, clock *readtime.Clock, send rpc.Handler) *Transport {
+	policy := retry.NewPolicy(config.Timeout, life.Done())
+	t := &Transport{Policy: policy, Ramps: write.NewRamps(config.Ramp), life: life, clock: clock}
+
+	// Once for each attempt: learn from the reply, count the cost, and bound the wait.
+	learner := &observe.Learner{Next: send, Policy: policy, Clock: clock}
+	attempt := conn.Timeouts(observe.Bill(learner.Handle))
+
+	// Once for each call: finish reads, keep the write contract, share stale reads, tell
+	// observers, give stale reads their time, and run transactions.
+	finisher := &read.Finisher{Next: attempt, Policy: policy, Hedge: config.Hedge}
+	writer := &write.Writer{Next: finisher.Handle, Policy: policy, Clock: clock, Life: life, Ramps: t.Ramps, Receipts: config.Receipts}
+	sharer := read.NewSharer(writer.Handle, config.CacheBytes, policy.Timeout(), t.Caller)
+	t.reporter = &observe.Reporter{Next: sharer.Handle, Observers: config.Observers, RampRate: func(id string) float64 { return t.Ramps.Of(id).Rate() }}
+	t.pinner = read.NewPinner(t.reporter.Handle, clock)
+	t.Transactions = &txn.Runner{Next: t.pinner.Handle, Policy: policy, Clock: clock, Life: life, Send: t.Send, HasReceipts: config.Receipts != ""}
+
+	if len(config.Observers) > 0 {
+		t.Transactions.Emit = t.reporter.Emit
+	}
+	t.raw, t.ownRaw = t.lazyGenerated(false), t.lazyGenerated(true)
 	return t
 }
 
-// build puts the chain on top of send, which makes one attempt at a call.
-func (t *Transport) build(send handler) {
-	chain := []func(next handler) handler{
-		// Once for each call:
-		t.runTransactions, // begin with the first read, take turns
-		t.pinReads,        // give stale reads their read time
-		t.observe,         // tell observers
-		t.shareReads,      // one read for each stale document
-		t.writeBatches,    // pace, retry and isolate bulk writes
-		t.writeDocuments,  // the write contract for the single-document RPCs
-		t.commitOnce,      // the write contract for Commit
-		t.finishReads,     // retry and resume reads
-		// Once for each attempt:
-		t.cutStalls, // bound the time without a reply
-		t.hedge,     // duplicate a slow point read
-		t.bill,      // count what the attempt costs
-		t.learn,     // note the server's clock, round trip and health
-	}
-	t.handle = send
-	for _, middleware := range slices.Backward(chain) {
-		t.handle = middleware(t.handle)
-	}
+// Send starts a call of the library's own, with the headers that the SDK would give it.
+func (t *Transport) Send(ctx context.Context, c rpc.Call) rpc.Stream {
+	return t.Transactions.Handle(rpc.WithHeaders(ctx, c.Request, t.clientHeader, rpc.InTransaction(c.Request)), c)
 }
 
-// Raw returns the generated client whose calls go through t.
-func (t *Transport) Raw() *apiv1.Client { return t.raw }
-
-// Loop returns the client's pacing for a retry that only a caller can make.
-func (t *Transport) Loop() retry.Loop { return t.policy.Loop() }
-
-// spawn runs f on a goroutine that Close waits for.
-func (t *Transport) spawn(f func()) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.life.Err() != nil {
-		go f() // its calls fail at once
-		return
+// Now returns the server's time. If no recent reply has told it, it makes a read in database.
+func (t *Transport) Now(ctx context.Context, database string) (time.Time, error) {
+	if now, ok := t.clock.Now(); ok {
+		return now, nil
 	}
-	t.background.Go(f)
+	c := rpc.Call{Request: &pb.BatchGetDocumentsRequest{Database: database}}
+	return t.pinner.Now(rpc.WithHeaders(ctx, c.Request, t.clientHeader, false), c)
+}
+
+// Caller tells who the server will take the caller under ctx to be. It reports false
+// if credentials could be chosen in a way that we cannot see.
+func (t *Transport) Caller(ctx context.Context) (string, bool) {
+	if !t.shares {
+		return "", false
+	}
+	return rpc.CallerHeaders(ctx), true
 }
 
 // Close ends every call, closes the connections and waits for t's goroutines.
 // Later calls do nothing.
 func (t *Transport) Close() error {
-	t.mu.Lock()
-	again := t.life.Err() != nil
-	t.end()
-	t.mu.Unlock()
-	defer t.background.Wait()
-	if again {
+	defer t.life.Wait()
+	if !t.life.End() {
 		return nil
 	}
-	return t.pool.close()
-}
-
-// final returns err, or the context's error if that is what ended the call.
-func final(ctx context.Context, err error) error {
-	if end := ctx.Err(); end != nil && !errors.Is(err, end) {
-		return retry.Ended(ctx, err)
-	}
-	return err
-}
-
-var underSDK sync.Map
-
-// Serves records that c sends through t.
-func (t *Transport) Serves(c *apiv1.Client) {
-	underSDK.Store(c, t)
-	context.AfterFunc(t.life, func() { underSDK.Delete(c) })
-}
-
-// Timeout returns the bound on time without progress.
-func (t *Transport) Timeout() time.Duration { return t.policy.Timeout() }
-
-// Caller tells who the server will take the caller under ctx to be.
-func (t *Transport) Caller(ctx context.Context) (string, bool) {
-	md, _ := metadata.FromOutgoingContext(ctx)
-	return fmt.Sprintf("%q", map[string][]string(md)), true
-}
-
-// Now returns the server's time.
-func (t *Transport) Now(ctx context.Context, database string) (time.Time, error) {
-	if _, ok := t.clock.Now(); !ok {
-		if err := ping(readtime.With(ctx, nil), t.handle, call{request: &pb.CommitRequest{Database: database}}); err != nil {
-			return time.Time{}, err
-		}
-	}
-	return t.serverTime(), nil
+	return t.pool.Close()
 }

@@ -1,0 +1,250 @@
+package txn
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/firestorex/firestorex/internal/retry"
+)
+
+// Two transactions that read a document and then write it cannot both commit. Once
+// that has happened to a document it is contended, and the client's transactions queue
+// for its local lock before they read it, instead of aborting each other on the server.
+// Until then nobody waits, so transactions that do not conflict run side by side.
+//
+// Local locks only save work. The server's locks keep the data right, so a transaction
+// may always go ahead without one.
+const (
+	// lockTimeout is how long a lock may stay with one holder before those behind it go
+	// ahead, outages aside. It ends any deadlock that involves more than local locks.
+	lockTimeout = 3 * time.Second
+	// A document stops being contended once this many holders in a row have only read
+	// it, or nobody has written it for contendedFor.
+	readersInARow = 8
+	contendedFor  = 10 * time.Second
+	// maxContended bounds the documents that are remembered.
+	maxContended = 4096
+)
+
+type localLocks struct {
+	mu        sync.Mutex
+	byName    map[string]*localLock
+	contended *simplelru.LRU[string, contention] // nil until there is a conflict
+	exposed   map[*holder][]string               // waiting holders that hold server locks, and on what
+}
+
+type contention struct {
+	written time.Time
+	readers int
+}
+
+type localLock struct {
+	name    string
+	holder  *holder
+	since   time.Time
+	writing bool // the holder is committing a write to it
+	queue   []*holder
+}
+
+// A holder is an attempt as the local locks see it. Apart from busy, localLocks.mu guards it.
+type holder struct {
+	busy     sync.Mutex // an attempt waits for one lock at a time
+	held     []*localLock
+	awaited  *localLock
+	woken    chan struct{}
+	doomed   bool // another is committing a write to what it has read
+	released bool
+}
+
+func (ls *localLocks) isContended(name string) bool {
+	if ls.contended == nil {
+		return false
+	}
+	c, ok := ls.contended.Peek(name)
+	return ok && c.readers < readersInARow && (time.Since(c.written) < contendedFor || ls.byName[name] != nil)
+}
+
+func (ls *localLocks) contendedAmong(names []string) (contended []string) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, name := range names {
+		if ls.isContended(name) {
+			contended = append(contended, name)
+		}
+	}
+	return contended
+}
+
+// markContended records that a transaction has lost a conflict over names.
+func (ls *localLocks) markContended(names []string) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	ls.mark(names...)
+}
+
+func (ls *localLocks) mark(names ...string) {
+	if ls.contended == nil {
+		ls.contended, _ = simplelru.NewLRU[string, contention](maxContended, nil)
+		ls.exposed = map[*holder][]string{}
+	}
+	for _, name := range names {
+		ls.contended.Add(name, contention{written: time.Now()})
+	}
+}
+
+// take blocks until h has the lock or should go on without it. read is what h has read
+// so far, sorted. It reports false if waiting could not end well: the lock's holder
+// waits for h, or another attempt is committing a write to what h has read.
+func (ls *localLocks) take(ctx context.Context, policy *retry.Policy, h *holder, name string, read []string) bool {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l := ls.byName[name]
+	switch {
+	case h.released || !ls.isContended(name) || l != nil && l.holder == h:
+		return true
+	case l == nil:
+		ls.add(name).give(h)
+		return true
+	case l.holder.waitsFor(h) || len(ls.beingWritten(h, read)) > 0:
+		return false
+	}
+	if len(read) > 0 {
+		ls.exposed[h] = read
+		defer delete(ls.exposed, h)
+	}
+	woken := make(chan struct{})
+	h.awaited, h.woken, h.doomed, l.queue = l, woken, false, append(l.queue, h)
+	for h.awaited == l && ctx.Err() == nil && policy.TimeOutsideOutage(l.since) < lockTimeout {
+		timeout := time.After(lockTimeout - policy.TimeOutsideOutage(l.since))
+		ls.mu.Unlock()
+		select {
+		case <-woken:
+		case <-timeout:
+		case <-ctx.Done():
+		}
+		ls.mu.Lock()
+	}
+	h.leaveQueue()
+	return !h.doomed
+}
+
+func (ls *localLocks) add(name string) *localLock {
+	if ls.byName == nil {
+		ls.byName = map[string]*localLock{}
+	}
+	ls.byName[name] = &localLock{name: name}
+	return ls.byName[name]
+}
+
+// beingWritten returns those of names to which an attempt other than h is committing a write.
+func (ls *localLocks) beingWritten(h *holder, names []string) (written []string) {
+	for _, name := range names {
+		if l := ls.byName[name]; l != nil && l.writing && l.holder != h && time.Since(l.since) < lockTimeout {
+			written = append(written, name)
+		}
+	}
+	return written
+}
+
+// beginCommit records that h is about to commit writes to the sorted names, which it
+// has read. If another attempt is already doing so to one of them, the server would
+// abort one of the two. So it reports false instead, if h may give way.
+func (ls *localLocks) beginCommit(h *holder, names []string, mayGiveWay bool) bool {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if conflicts := ls.beingWritten(h, names); len(conflicts) > 0 {
+		ls.mark(conflicts...)
+		return !mayGiveWay
+	}
+	for _, name := range names {
+		l := ls.byName[name]
+		if l == nil {
+			l = ls.add(name)
+		}
+		if l.holder != h { // whoever has the lock now will have to give way
+			l.give(h)
+		}
+		if l.writing, l.since = true, time.Now(); ls.isContended(name) {
+			ls.mark(name)
+		}
+	}
+	// The commit waits on the server for those who have read what it writes, so they must not wait here.
+	for other, read := range ls.exposed {
+		if other != h && slices.ContainsFunc(names, func(name string) bool { return inSet(read, name) }) {
+			other.doomed = true
+			other.leaveQueue()
+		}
+	}
+	return true
+}
+
+// release passes on the locks of an attempt that has ended. finished is set unless the
+// transaction is to run again.
+func (ls *localLocks) release(h *holder, finished bool) {
+	ls.mu.Lock()
+	h.released = true
+	h.leaveQueue()
+	for _, l := range h.held {
+		if finished && l.holder == h && !l.writing && ls.isContended(l.name) {
+			c, _ := ls.contended.Peek(l.name)
+			c.readers++
+			ls.contended.Add(l.name, c)
+		}
+	}
+	ls.mu.Unlock()
+	ls.letGo(h)
+}
+
+func (ls *localLocks) letGo(h *holder) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, l := range h.held {
+		switch {
+		case l.holder != h: // a commit has taken it over
+		case len(l.queue) > 0 && ls.isContended(l.name):
+			next := l.queue[0]
+			l.queue = l.queue[1:]
+			l.give(next)
+			next.wake()
+		default:
+			for _, queued := range l.queue {
+				queued.wake()
+			}
+			l.holder, l.queue = nil, nil
+			delete(ls.byName, l.name)
+		}
+	}
+	h.held = nil
+}
+
+func (l *localLock) give(h *holder) {
+	l.holder, l.since, l.writing = h, time.Now(), false
+	h.held = append(h.held, l)
+}
+
+// waitsFor reports whether h is other, or waits for it through a chain of locks.
+func (h *holder) waitsFor(other *holder) bool {
+	for range maxContended { // a commit that takes over a lock could close a circle without other
+		if h == other || h.awaited == nil {
+			break
+		}
+		h = h.awaited.holder
+	}
+	return h == other
+}
+
+func (h *holder) leaveQueue() {
+	if l := h.awaited; l != nil {
+		l.queue = slices.DeleteFunc(l.queue, func(queued *holder) bool { return queued == h })
+		h.wake()
+	}
+}
+
+func (h *holder) wake() {
+	h.awaited = nil
+	close(h.woken)
+}

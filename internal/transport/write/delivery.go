@@ -1,0 +1,131 @@
+package write
+
+import (
+	"slices"
+	"time"
+
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex/internal/readtime"
+	"github.com/firestorex/firestorex/internal/retry"
+)
+
+// A delivery is a set of writes that apply together, across the attempts to send
+// them. It decides what each failure allows.
+type delivery struct {
+	writes []*pb.Write
+	// hasID is set if the writes go under a transaction ID, which commits once.
+	hasID bool
+	// afterReads is set if they belong to a transaction that may have read.
+	afterReads bool
+	// returnsAborts is set if an abort is for the caller to retry.
+	returnsAborts bool
+	// receipt and fresh name documents that only these writes can create.
+	receipt, fresh string
+
+	// doubt is the failure of the latest attempt that may have applied, or nil.
+	doubt error
+	// firstSent is when the first such attempt left.
+	firstSent readtime.Moment
+	// unchecked is set if there has been such an attempt since the history was last
+	// read. sent and lost are when those attempts began and ended.
+	unchecked  bool
+	sent, lost readtime.Moment
+	// checkedUntil is the server time up to which the history does not hold the writes.
+	checkedUntil time.Time
+}
+
+// failed records that an attempt which left at sent has failed with err, and reports
+// whether another may follow.
+func (d *delivery) failed(err error, sent readtime.Moment, clock *readtime.Clock) bool {
+	transactionOver := retry.TransactionLost(err) && (d.hasID || d.returnsAborts && d.doubt == nil)
+	if retry.Ambiguous(err) && len(d.writes) > 0 {
+		if d.doubt == nil {
+			d.firstSent = sent
+		}
+		if !d.unchecked {
+			d.sent = sent
+		}
+		d.doubt, d.lost, d.unchecked = err, clock.Mark(), true
+		// An attempt that timed out here was not answered, and may yet be served.
+		if !d.mayResend() || retry.TimedOut(err) && !d.fenced() {
+			return false
+		}
+	}
+	return !transactionOver && retry.Transient(err)
+}
+
+// fenced reports whether the server itself lets only one attempt apply.
+func (d *delivery) fenced() bool { return d.hasID || d.receipt != "" }
+
+// mayResend reports whether the writes may be sent again after a lost reply at all.
+func (d *delivery) mayResend() bool { return d.fenced() || !countsTwice(d.writes) }
+
+// mustLook reports whether the history has to be read before the next attempt.
+func (d *delivery) mustLook() bool { return d.unchecked && !d.fenced() }
+
+// shutsOut reports whether cause, the answer to a later attempt, would also be the
+// answer to an earlier one that is still on its way.
+func (d *delivery) shutsOut(cause error) bool {
+	if retry.TransactionClosed(cause) {
+		return false // it may be closed because the earlier attempt is being served
+	}
+	switch status.Code(cause) {
+	case codes.AlreadyExists, codes.NotFound, codes.FailedPrecondition, codes.InvalidArgument:
+		return true
+	default:
+		return d.hasID && retry.TransactionLost(cause)
+	}
+}
+
+// provenByContent reports whether finding the writes' content stored is as good as
+// knowing that they applied. It is for plain sets, updates and deletes: had a rival
+// stored the same, ours would have followed it and changed nothing. It is not for a
+// write that only one caller can win, or that adds to what is there.
+func (d *delivery) provenByContent() bool {
+	return !d.afterReads && !slices.ContainsFunc(d.writes, func(w *pb.Write) bool {
+		plainUpdate := w.GetDelete() == "" && w.GetCurrentDocument().GetExists()
+		return increments(w) || conditional(w) && !plainUpdate
+	})
+}
+
+// countsTwice reports whether sending writes twice could count something twice.
+// An update_time precondition guards an increment only if the first commit is
+// sure to void it: a write that changes nothing keeps its update time. That a
+// document must not exist is no guard, since someone may delete it in between.
+func countsTwice(writes []*pb.Write) bool {
+	unguarded := false
+	for _, w := range writes {
+		versioned := w.GetCurrentDocument().GetUpdateTime() != nil
+		if versioned && w.GetDelete() != "" {
+			return false
+		}
+		unguarded = unguarded || !versioned && increments(w)
+	}
+	return unguarded
+}
+
+// needsReceipt reports whether a client with receipts writes one for these writes.
+func needsReceipt(writes ...*pb.Write) bool {
+	return slices.ContainsFunc(writes, func(w *pb.Write) bool { return conditional(w) || increments(w) })
+}
+
+func conditional(w *pb.Write) bool { return w.GetCurrentDocument().GetConditionType() != nil }
+
+func increments(w *pb.Write) bool {
+	return slices.ContainsFunc(transformsOf(w), func(f *pb.DocumentTransform_FieldTransform) bool { return f.GetIncrement() != nil })
+}
+
+func creates(w *pb.Write) bool {
+	exists, ok := w.GetCurrentDocument().GetConditionType().(*pb.Precondition_Exists)
+	return ok && !exists.Exists && w.GetDelete() == ""
+}
+
+func transformsOf(w *pb.Write) []*pb.DocumentTransform_FieldTransform {
+	if w.GetTransform() != nil {
+		return w.GetTransform().GetFieldTransforms()
+	}
+	return w.GetUpdateTransforms()
+}
