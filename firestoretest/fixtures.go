@@ -37,7 +37,7 @@ func (s *Server) LoadFixtures(path string) error {
 		return invalidArgument("%s is larger than %d bytes", path, maxFixtureBytes)
 	}
 	database := databaseName(s.project, "(default)")
-	docs, err := parseJSONFixtures(data, database+"/documents/")
+	docs, err := parseFixtures(data, database)
 	if err != nil {
 		return invalidArgument("%s: %v", path, err)
 	}
@@ -49,4 +49,9 @@ func (s *Server) LoadFixtures(path string) error {
 		return status.Errorf(status.Code(err), "firestoretest: %s: %s", path, status.Convert(err).Message())
 	}
 	return nil
+}
+
+// parseFixtures returns the documents of a fixture file, named as in database.
+func parseFixtures(data []byte, database string) ([]*pb.Document, error) {
+	return parseJSONFixtures(data, database+"/documents/")
 }
