@@ -25,20 +25,24 @@ const (
 type buffer struct{ bytes []byte }
 
 // open starts a field that holds a message, and returns where the message starts.
-// Its length is not yet known, so one byte is left for it.
+// Its length is not yet known, so one byte is left for it. The number is below 16.
 func (b *buffer) open(number protowire.Number) int {
-	b.bytes = append(protowire.AppendTag(b.bytes, number, protowire.BytesType), 0)
+	b.bytes = append(b.bytes, byte(protowire.EncodeTag(number, protowire.BytesType)), 0)
 	return len(b.bytes)
 }
 
 // close fills in the length of the message at start, and moves the message along
 // if its length takes more than the one byte.
 func (b *buffer) close(start int) {
-	length := len(b.bytes) - start
-	if length < 0x80 {
+	if length := len(b.bytes) - start; length < 0x80 {
 		b.bytes[start-1] = byte(length)
-		return
+	} else {
+		b.closeLong(start)
 	}
+}
+
+func (b *buffer) closeLong(start int) {
+	length := len(b.bytes) - start
 	extra := protowire.SizeVarint(uint64(length)) - 1
 	b.bytes = append(b.bytes, make([]byte, extra)...)
 	copy(b.bytes[start+extra:], b.bytes[start:])
@@ -52,7 +56,9 @@ type openEntry struct{ before, entry, value int }
 
 func (b *buffer) openEntry(name string) openEntry {
 	before, entry := len(b.bytes), b.open(wire.MapEntries)
-	b.stringField(entryKey, name)
+	key := b.open(entryKey)
+	b.bytes = append(b.bytes, name...)
+	b.close(key)
 	return openEntry{before, entry, b.open(entryValue)}
 }
 

@@ -106,16 +106,3 @@ func subject(path string) string {
 	}
 	return "field " + path
 }
-
-// callUser runs code that came with a user's type, and returns its panic as an error.
-func callUser(f func() error) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %v", p)
-		}
-	}()
-	return f()
-}
-
-// methodFailed is the reason given when callUser fails. That error's own text often quotes the value.
-const methodFailed = "the %s of %v failed (errors.Unwrap gives its error)"

@@ -37,12 +37,13 @@ type field struct {
 func (pl *planner) fillStruct(p *plan) {
 	p.form, p.fields = structForm, &structPlan{byName: map[string]*field{}}
 	if isOpaque(p.typ) {
-		p.fields.hasHiddenData = true
+		p.fields = nil
 		p.refuse("%v has no exported fields, so its value would be lost; %s", p.typ, remedies)
 		return
 	}
 	found, err := pl.listFields(p, p.typ, nil, nil)
 	if err != nil {
+		p.fields = nil
 		p.refuse("%v: %v", p.typ, err)
 		return
 	}
@@ -67,7 +68,8 @@ func (pl *planner) fillStruct(p *plan) {
 }
 
 // listFields returns the fields that t would store. It is p's type, or is embedded
-// in that at index, by way of the types in outer.
+// in that at index, by way of the types in outer. Its errors are about tags. If a
+// write would lose a field, it marks p as refused, and goes on so that p can be read.
 func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []reflect.Type) (found []*field, err error) {
 	for sf := range t.Fields() {
 		if !sf.IsExported() && !sf.Anonymous {
@@ -86,7 +88,11 @@ func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []refl
 		case tags.skip:
 		case sf.Anonymous && !tags.named && !tags.text && pl.isFlattened(sf.Type):
 			if embedded == t || slices.Contains(outer, embedded) {
-				return nil, fmt.Errorf("it embeds itself through %s, whose value would be lost; name that field with a firestore tag", sf.Name)
+				p.refuse("%v embeds itself through %s, whose value would be lost; name that field with a firestore tag", p.typ, sf.Name)
+				continue
+			}
+			if implements(embedded, textMarshalerType) && hasUnexportedData(embedded) {
+				p.refuse("%v embeds %v, whose unexported fields would be lost; name that field with a firestore tag", p.typ, embedded)
 			}
 			filledBefore := len(p.fields.filled)
 			inner, err := pl.listFields(p, embedded, f.index, append(outer, t))
@@ -99,7 +105,7 @@ func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []refl
 			found = append(found, inner...)
 		case !sf.IsExported():
 			if tags.named || pl.hasOwnForm(embedded) {
-				return nil, fmt.Errorf("the embedded %v is unexported, so its value would be lost; make it a field with an exported name", sf.Type)
+				p.refuse("%v embeds the unexported %v, whose value would be lost; make it a field with an exported name", p.typ, sf.Type)
 			}
 			p.fields.hasHiddenData = p.fields.hasHiddenData || holdsData(sf)
 		default:
@@ -120,7 +126,7 @@ func (pl *planner) buildField(sf reflect.StructField, tags fieldTags) (*plan, er
 	}
 	t := sf.Type
 	for range maxIndirections {
-		if implements(t, textMarshalerType) && implements(t, textUnmarshalerType) && !mayBePromoted(t, textMarshalerType) {
+		if hasTextMethods(t) {
 			return pl.build(sf.Type, asText), nil
 		}
 		if !slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map}, t.Kind()) {
@@ -161,6 +167,15 @@ func isOpaque(t reflect.Type) bool {
 		hidden = hidden || holdsData(f)
 	}
 	return hidden
+}
+
+func hasUnexportedData(t reflect.Type) bool {
+	for f := range t.Fields() {
+		if !f.IsExported() && !f.Anonymous && holdsData(f) {
+			return true
+		}
+	}
+	return false
 }
 
 func hasExportedField(t reflect.Type) bool {

@@ -1,7 +1,6 @@
 package codec
 
 import (
-	"encoding"
 	"errors"
 	"reflect"
 	"strconv"
@@ -23,7 +22,7 @@ func keyFormOf(t reflect.Type) keyForm {
 	switch zero := reflect.Zero(t); {
 	case t.Kind() == reflect.String:
 		return stringKeys
-	case implements(t, textMarshalerType) && implements(t, textUnmarshalerType) && !mayBePromoted(t, textMarshalerType):
+	case hasTextMethods(t):
 		return textKeys
 	case zero.CanInt():
 		return intKeys
@@ -68,32 +67,4 @@ func (k keyForm) parse(name string, key reflect.Value) error {
 		return errors.New("not a decimal integer in range")
 	}
 	return nil
-}
-
-func marshalText(v reflect.Value) (text []byte, err error) {
-	err = callUser(func() (err error) {
-		text, err = methods[encoding.TextMarshaler](v).MarshalText()
-		return err
-	})
-	return text, err
-}
-
-func unmarshalText(text []byte, v reflect.Value) error {
-	return callUser(func() error {
-		allocateEmbedded(v, textUnmarshalerType)
-		return methods[encoding.TextUnmarshaler](v).UnmarshalText(text)
-	})
-}
-
-// allocateEmbedded prepares a struct such as struct{ *big.Int }, whose methods
-// belong to an embedded pointer that is nil.
-func allocateEmbedded(v reflect.Value, iface reflect.Type) {
-	if v.Kind() != reflect.Struct {
-		return
-	}
-	for i := range v.NumField() {
-		if f := v.Field(i); f.Kind() == reflect.Pointer && f.CanSet() && f.IsNil() && v.Type().Field(i).Anonymous && f.Type().Implements(iface) {
-			f.Set(reflect.New(f.Type().Elem()))
-		}
-	}
 }

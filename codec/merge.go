@@ -18,14 +18,19 @@ func (e *encoder) merge(name string, p *plan, v reflect.Value, option firestore.
 	}
 	root := located{plan: p, value: v}
 	var changes []change
-	if all {
-		if p.form != mapForm {
-			return nil, invalidf("firestore.MergeAll needs a map, and not %v; name the fields with firestore.Merge", p.typ)
-		}
+	if p.form == mapForm {
 		var err error
 		if changes, err = e.appendLeaves(nil, root); err != nil {
 			return nil, err
 		}
+	} else if all {
+		return nil, invalidf("firestore.MergeAll needs a map, and not %v; name the fields with firestore.Merge", p.typ)
+	}
+	if !all {
+		if err := checkDeletesAreMerged(changes, paths); err != nil {
+			return nil, err
+		}
+		changes = nil
 	}
 	for _, path := range paths {
 		at, found, err := e.locate(root, path)
@@ -45,6 +50,20 @@ func (e *encoder) merge(name string, p *plan, v reflect.Value, option firestore.
 		return nil, nil
 	}
 	return e.partialWrite(name, changes, nil)
+}
+
+// checkDeletesAreMerged refuses a firestore.Delete that would have no effect.
+func checkDeletesAreMerged(leaves []change, paths []firestore.FieldPath) error {
+	merged := map[string]bool{}
+	for _, path := range paths {
+		merged[query.JoinPath(path...)] = true
+	}
+	for _, leaf := range leaves {
+		if leaf.write == nil && !merged[query.JoinPath(leaf.path...)] {
+			return invalidf("field %s is firestore.Delete, but is not one of the merged paths", query.JoinPath(leaf.path...))
+		}
+	}
+	return nil
 }
 
 // A located value is a part of a Go value.

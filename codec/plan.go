@@ -1,7 +1,6 @@
 package codec
 
 import (
-	"encoding"
 	"fmt"
 	"reflect"
 	"sync"
@@ -23,7 +22,7 @@ type plan struct {
 	refusal    string      // for refusedForm: why, and the remedy
 	elem       *plan       // what a pointer, slice, array or map holds, or what a conversion stores
 	keys       keyForm     // for mapForm
-	fields     *structPlan // for structForm
+	fields     *structPlan // for a struct whose fields can be read
 	conversion *Conversion // for convertedForm
 
 	// plain is the plan that the SDK would follow, where ours is another. Documents
@@ -77,16 +76,12 @@ type planKey struct {
 }
 
 var (
-	anyType             = reflect.TypeFor[any]()
-	anyMapType          = reflect.TypeFor[map[string]any]()
-	anySliceType        = reflect.TypeFor[[]any]()
-	stringMapType       = reflect.TypeFor[map[string]string]()
-	timeType            = reflect.TypeFor[time.Time]()
-	timePointerType     = reflect.TypeFor[*time.Time]()
-	marshalerType       = reflect.TypeFor[Marshaler]()
-	unmarshalerType     = reflect.TypeFor[Unmarshaler]()
-	textMarshalerType   = reflect.TypeFor[encoding.TextMarshaler]()
-	textUnmarshalerType = reflect.TypeFor[encoding.TextUnmarshaler]()
+	anyType         = reflect.TypeFor[any]()
+	anyMapType      = reflect.TypeFor[map[string]any]()
+	anySliceType    = reflect.TypeFor[[]any]()
+	stringMapType   = reflect.TypeFor[map[string]string]()
+	timeType        = reflect.TypeFor[time.Time]()
+	timePointerType = reflect.TypeFor[*time.Time]()
 )
 
 // sdkForms holds the types that the SDK knows by name, and not by their kind.
@@ -145,23 +140,22 @@ func (pl *planner) build(t reflect.Type, u usage) *plan {
 	if p := pl.building[key]; p != nil {
 		return p
 	}
-	p := &plan{planKey: key, planner: pl, readsText: implements(t, textUnmarshalerType)}
+	p := &plan{planKey: key, planner: pl, readsText: implements(t, textUnmarshalerType) && !mayBePromoted(t, textUnmarshalerType)}
 	pl.building[key] = p
 	pl.fillPlain(p)
 
-	hasText := p.readsText && implements(t, textMarshalerType) && !mayBePromoted(t, textMarshalerType)
 	switch conversion := pl.conversions[t]; {
 	case implements(t, marshalerType):
 		p.replaceForm(marshalerForm)
 	case conversion != nil:
 		p.replaceForm(convertedForm)
 		p.conversion, p.elem = conversion, pl.build(conversion.storedType, asField)
-	case hasText && (u == asText || u == asField && p.losesData()):
+	case hasTextMethods(t) && (u == asText || u == asField && p.losesData()):
 		p.replaceForm(textForm)
 	}
 	p.readsItself = implements(t, unmarshalerType) && p.form != convertedForm
 	if p.form == marshalerForm && mayBePromoted(t, marshalerType) || p.readsItself && mayBePromoted(t, unmarshalerType) {
-		p.readsItself = false
+		p.readsItself, p.plain, p.fields = false, nil, nil
 		p.refuse("%v embeds a type with MarshalFirestore or UnmarshalFirestore, which would stand for its other fields too; give the embedded field a name", t)
 	}
 	return p
@@ -272,35 +266,6 @@ func (p *plan) findRefusal(seen map[*plan]bool) (path, reason string) {
 	return "", ""
 }
 
-// implements reports whether a variable of type t has the methods of iface. A
-// pointer does not count, since its plan leads to that of what it points to.
-func implements(t, iface reflect.Type) bool {
-	return t.Kind() != reflect.Pointer && reflect.PointerTo(t).Implements(iface)
-}
-
-// mayBePromoted reports whether t may have the methods of iface only through an
-// embedded field, although it holds more data than that field.
-func mayBePromoted(t, iface reflect.Type) bool {
-	if t.Kind() != reflect.Struct {
-		return false
-	}
-	embeds, withData := false, 0
-	for f := range t.Fields() {
-		embeds = embeds || f.Anonymous && (f.Type.Implements(iface) || implements(f.Type, iface))
-		if holdsData(f) {
-			withData++
-		}
-	}
-	if embeds && withData == 1 { // a wrapper, which is as good as what it wraps
-		for f := range t.Fields() {
-			if holdsData(f) && f.Type.Kind() == reflect.Struct {
-				return mayBePromoted(f.Type, iface)
-			}
-		}
-	}
-	return embeds && withData > 1
-}
-
 func isTime(t reflect.Type) bool { return t.Kind() == reflect.Struct && t.ConvertibleTo(timeType) }
 
 // pointsToItself reports whether t is like `type P *P`, which never leads to a value.
@@ -311,16 +276,4 @@ func pointsToItself(t reflect.Type) bool {
 		}
 	}
 	return true
-}
-
-// methods returns v as a value that has the methods of both its type and a
-// pointer to its type. It copies v if that is not addressable.
-func methods[I any](v reflect.Value) I {
-	if !v.CanAddr() {
-		addressable := reflect.New(v.Type()).Elem()
-		addressable.Set(v)
-		v = addressable
-	}
-	i, _ := reflect.TypeAssert[I](v.Addr())
-	return i
 }

@@ -147,6 +147,14 @@ type RawValue struct {
 // ParseValue reads the bytes of a Value. It reports false if they are malformed,
 // or do not hold exactly one field.
 func ParseValue(b []byte) (RawValue, bool) {
+	// The commonest values are short strings, whose tag takes two bytes, and numbers.
+	if len(b) >= 3 && b[0] == 0x8a && b[1] == 0x01 && b[2] < 0x80 {
+		return RawValue{Kind: StringKind, Bytes: b[3:]}, int(b[2]) == len(b)-3
+	}
+	if len(b) >= 2 && b[0] == byte(IntegerKind<<3) {
+		number, n := protowire.ConsumeVarint(b[1:])
+		return RawValue{Kind: IntegerKind, Number: number}, n == len(b)-1
+	}
 	r := NewReader(b)
 	number, layout, scalar, content := r.Next()
 	kind := Kind(number)
@@ -196,6 +204,10 @@ func (r *Reader) Next() (number protowire.Number, layout protowire.Type, scalar 
 // NextBytes returns the content of the next length-prefixed field with this
 // number, such as an element of an array, and skips all others.
 func (r *Reader) NextBytes(want protowire.Number) ([]byte, bool) {
+	if content, rest, ok := cutShortField(r.rest, want); ok {
+		r.rest = rest
+		return content, true
+	}
 	for {
 		number, layout, _, content := r.Next()
 		if number == 0 || number == want && layout == protowire.BytesType {
@@ -204,9 +216,23 @@ func (r *Reader) NextBytes(want protowire.Number) ([]byte, bool) {
 	}
 }
 
+// cutShortField is a shortcut for the usual case: b starts with the wanted field,
+// and its tag and its length take one byte each.
+func cutShortField(b []byte, want protowire.Number) (content, rest []byte, ok bool) {
+	if len(b) < 2 || b[0] >= 0x80 || protowire.Number(b[0]) != want<<3|2 || b[1] >= 0x80 || int(b[1]) > len(b)-2 {
+		return nil, nil, false
+	}
+	return b[2 : 2+int(b[1])], b[2+int(b[1]):], true
+}
+
 // NextEntry returns the next entry of the map with this field number.
 func (r *Reader) NextEntry(number protowire.Number) (key, value []byte, ok bool) {
 	content, ok := r.NextBytes(number)
+	if key, rest, isShort := cutShortField(content, 1); isShort {
+		if value, rest, isShort := cutShortField(rest, 2); isShort && len(rest) == 0 {
+			return key, value, true
+		}
+	}
 	entry := NewReader(content)
 	for len(entry.rest) > 0 {
 		switch part, layout, _, content := entry.Next(); {
