@@ -83,7 +83,7 @@ func (r *Repo[T]) changeBy(id string, f func(*T) error, create bool) (mutate.Cha
 			return nil, r.notFound()
 		}
 		ran := false
-		next, err := mutate.Edit(r.core.Codec(), stored, now, func(v *T) error { ran = true; return f(v) }, nil)
+		next, err := mutate.Edit(r.core.Codec(), r.shape, stored, now, func(v *T) error { ran = true; return f(v) }, nil)
 		if _, misfit := errors.AsType[*codec.DecodeError](err); misfit && !ran {
 			return nil, newDecodeError(name, err)
 		}

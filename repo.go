@@ -109,11 +109,10 @@ func newRepo[T any](client *core.Client, coll *firestore.CollectionRef) (*Repo[T
 	if !isDocumentType(t) {
 		return nil, invalidf("%s: %v is not a struct, a pointer to one, or a map with string keys", coll.ID, t)
 	}
-	shape, err := client.Codec().Shape(t)
+	shape, err := client.DeclareType(coll.Path, t)
 	if err != nil {
 		return nil, fmt.Errorf("firestorex: %s: %w", coll.ID, err)
 	}
-	client.DeclareUnique(coll.Path, shape.Unique())
 	return &Repo[T]{handle: client.Handle(), core: client, coll: coll, shape: shape}, nil
 }
 

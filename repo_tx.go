@@ -150,7 +150,7 @@ func (t *TxRepo[T]) change(id string, f func(*T) error, create bool) (zero T, er
 	if updated := stored.GetUpdateTime().AsTime(); updated.After(readTime) { // an estimate errs early
 		readTime = updated
 	}
-	next, err := change(stored, readTime.Truncate(time.Microsecond))
+	next, err := change(stored, readTime)
 	if err != nil {
 		return zero, err
 	}

@@ -115,6 +115,10 @@ func TestUniqueValuesFollowTheDocuments(t *testing.T) {
 	wantDuplicate(t, both("c@x", "c@x"))
 	wantRepoError(t, both("b@x", "a@x"), nil, codes.OK)
 
+	// A field that is stored under another spelling is no way around the check.
+	wantRepoError(t, errOf(client.Doc("things/old").Set(ctx, map[string]any{"Email": "old@x"})), nil, codes.OK)
+	wantDuplicate(t, errOf(repo.Mutate(ctx, "old", setEmail("a@x"))))
+
 	// Each tenant has its own values.
 	for _, tenant := range []string{"t", "u"} {
 		sub := firestorex.Sub[login](repo, tenant, "logins")
@@ -139,6 +143,10 @@ func TestUniqueValuesThatCannotBeCheckedAreRefused(t *testing.T) {
 	for _, value := range []any{strings.Repeat("x", 1501), 1.5, firestore.Increment(1), []string{"a"}} {
 		wantRepoError(t, errOf(raw.Set(ctx, "a", map[string]any{"email": value})), nil, codes.InvalidArgument)
 	}
+	type rated struct {
+		Score float64 `firestorex:"unique"`
+	}
+	wantRepoError(t, errOf(firestorex.NewRepo[rated](client, "rated")), nil, codes.InvalidArgument)
 	wantRepoError(t, client.Client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
 		return repo.In(tx).Set("a", login{Email: "a@x"})
 	}), nil, codes.InvalidArgument)

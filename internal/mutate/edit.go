@@ -32,7 +32,11 @@ type Options struct {
 // Rewrite is [Edit] that returns the write to make, or nil if there is none. The
 // write fails if the document has changed since it was read.
 func Rewrite[T any](c *codec.Codec, stored *pb.Document, now time.Time, f func(*T) error, opts *Options) (*pb.Write, error) {
-	next, err := Edit(c, stored, now, f, opts)
+	shape, err := c.Shape(reflect.TypeFor[T]())
+	if err != nil {
+		return nil, err
+	}
+	next, err := Edit(c, shape, stored, now, f, opts)
 	if next == nil {
 		return nil, err
 	}
@@ -42,16 +46,12 @@ func Rewrite[T any](c *codec.Codec, stored *pb.Document, now time.Time, f func(*
 }
 
 // Edit decodes stored, lets f change the value, and returns the document to store,
-// or nil if that is as it was. now is the server's time, for the fields that are
-// stamped with it. Both documents may be packed, and stored is left as it is.
+// or nil if that is as it was. shape is that of T, and now is the server's time, for
+// the fields that are stamped with it. Both documents may be packed, and stored is left as it is.
 //
 // The error is that of f, or of the codec, or FAILED_PRECONDITION if the change
 // cannot be made without a risk to fields that T does not know.
-func Edit[T any](c *codec.Codec, stored *pb.Document, now time.Time, f func(*T) error, opts *Options) (*pb.Document, error) {
-	shape, err := c.Shape(reflect.TypeFor[T]())
-	if err != nil {
-		return nil, err
-	}
+func Edit[T any](c *codec.Codec, shape *codec.Shape, stored *pb.Document, now time.Time, f func(*T) error, opts *Options) (*pb.Document, error) {
 	e := editor[T]{c, stored, now}
 	v, before, err := e.decode(stored)
 	if err != nil {
@@ -136,7 +136,7 @@ func stamp(f fields, write *pb.Write, now time.Time) (paths [][]string, err erro
 		if err != nil || transform.GetSetToServerValue() != pb.DocumentTransform_FieldTransform_REQUEST_TIME {
 			return nil, core.Invalid("firestorex: this call takes no transform but a server timestamp; change the value itself, or use Update")
 		}
-		encoded, err := proto.Marshal(wire.Time(now))
+		encoded, err := proto.Marshal(wire.Time(now.Truncate(time.Microsecond)))
 		if err != nil {
 			return nil, err
 		}

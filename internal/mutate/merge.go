@@ -24,6 +24,8 @@ import (
 // They also take the shape of the value's Go type. A nil shape stands for a value
 // that the user's own code converts, whose known fields are those that before has.
 type merger struct {
+	document *codec.Shape
+
 	path []string // of the value in hand, for errors; "*" is any key of a map
 	err  error    // the first refusal
 
@@ -40,7 +42,7 @@ type merger struct {
 // merge returns stored with the changes that lead from before to after, and with
 // the fields of structs that stored lacks. See [merger] for unsure.
 func merge(shape *codec.Shape, stored, before, after fields) (merged fields, unsure bool, err error) {
-	var m merger
+	m := merger{document: shape}
 	merged = m.fields(visible(shape), stored, before, after)
 	if len(m.removed) > 0 {
 		m.refuseMoves(m.added)
@@ -117,12 +119,14 @@ func (m *merger) fields(shape *codec.Shape, stored, before, after fields) fields
 		m.path = m.path[:len(m.path)-1]
 	}
 	if isStruct(shape) {
-		// A change goes back under each spelling that the document has for the field.
+		// A change goes back under the spelling that the document has for the field. A
+		// unique field also gets the type's own, since only that one is checked.
 		present := make(map[string]bool, len(stored))
 		for storedName := range stored {
 			name, field, known := structField(shape, storedName)
-			if present[name] = known; known && (name == storedName || stored[name] == nil || after[name] == nil) {
+			if known && (name == storedName || stored[name] == nil || after[name] == nil) {
 				mergeField(field, name, storedName, name)
+				present[name] = name == storedName || !m.isUnique(name)
 			}
 		}
 		for name := range after {
@@ -148,6 +152,12 @@ func (m *merger) fields(shape *codec.Shape, stored, before, after fields) fields
 		}
 	}
 	return merged
+}
+
+// isUnique reports whether the field with this name, in the struct in hand, is unique.
+func (m *merger) isUnique(name string) bool {
+	path := append(slices.Clone(m.path), name)
+	return slices.ContainsFunc(m.document.Unique(), func(unique []string) bool { return slices.Equal(unique, path) })
 }
 
 // holdsUnknown reports whether stored holds anything, at any depth, that its Go
