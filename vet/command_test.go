@@ -34,6 +34,11 @@ func TestCommand(t *testing.T) {
 		t.Errorf("by default, want exit code 3 and only the two offsets; got %d:\n%s", code, output)
 	}
 
+	writeFile(t, filepath.Join(dir, "broken", "broken.go"), "package broken\n\nvar n int = missing\n")
+	if output, code := run(t, dir, command, "./broken"); code != 1 || !strings.HasSuffix(output, "undefined: missing\n") {
+		t.Errorf("on code that does not compile, want exit code 1 and only the compiler's error; got %d:\n%s", code, output)
+	}
+
 	if output, code := run(t, dir, command, "-adopt", "-fix", "./adopt"); code != 0 {
 		t.Fatalf("-adopt -fix ended with %d:\n%s", code, output)
 	}

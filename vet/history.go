@@ -48,7 +48,9 @@ func (p *pass) history(query ast.Expr, stopAt ...string) queryHistory {
 			h.starts = append(h.starts, e)
 			return
 		}
-		h.variables = append(h.variables, v)
+		if !slices.Contains(h.variables, v) {
+			h.variables = append(h.variables, v)
+		}
 		values, complete := p.Values(e)
 		for _, value := range values {
 			if v.Kind() == types.ParamVar && source.Body(p.At(value)) != body {

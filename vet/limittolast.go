@@ -15,6 +15,9 @@ var orderMethods = []string{"Query.OrderBy", "Query.OrderByPath"}
 // checkLimitToLast reports a query that runs after a LimitToLast query with the
 // same list of orders. The SDK reverses that list in place.
 func (p *pass) checkLimitToLast() {
+	if len(slices.Collect(p.Calls("Query.LimitToLast"))) == 0 {
+		return
+	}
 	type run struct {
 		source.Call
 		queryHistory
@@ -49,9 +52,19 @@ func (p *pass) checkLimitToLast() {
 func (p *pass) rebuilds(v *types.Var) []ast.Node {
 	var nodes []ast.Node
 	for _, assignment := range p.Assignments(v) {
-		if assignment.Value == nil || !slices.Contains(p.history(assignment.Value, orderMethods...).variables, v) {
+		if p.sharesOrdersWith(assignment.Value) != v {
 			nodes = append(nodes, assignment.Node)
 		}
 	}
 	return nodes
+}
+
+// sharesOrdersWith returns the variable that a chain of Query methods starts
+// from, if none of them copies the list of orders, or else nil.
+func (p *pass) sharesOrdersWith(query ast.Expr) *types.Var {
+	call, ok := p.AsCall(query)
+	if ok && call.InSDK() && !call.Is(orderMethods...) {
+		return p.sharesOrdersWith(call.Receiver)
+	}
+	return p.Variable(query)
 }

@@ -169,7 +169,7 @@ func (c valueChecker) checkContents(e ast.Expr, use encoding.Use) {
 	}
 	c.seen[e] = true
 	element := func(e ast.Expr, declared types.Type, use encoding.Use) {
-		if types.IsInterface(declared) {
+		if declared != nil && types.IsInterface(declared) {
 			c.check(e, use)
 		} else {
 			c.checkContents(e, use)
@@ -247,23 +247,24 @@ func elementsOf(container types.Type, use encoding.Use) (types.Type, encoding.Us
 // or removed on the way, known is false.
 func (c valueChecker) storedElements(e ast.Expr) (values []ast.Expr, known bool) {
 	for _, use := range c.References(c.Variable(e)) {
-		if use.Node() == e || !c.Reaches(use.Node(), e) {
-			continue
-		}
-		parent := use.Parent()
-		switch use.ParentEdgeKind() {
+		var stored ast.Expr
+		mayChange := false
+		switch parent := use.Parent(); use.ParentEdgeKind() {
 		case edge.IndexExpr_X:
-			assignment, ok := source.AssignmentTo(parent)
-			if ok && assignment.Value != nil {
-				values = append(values, assignment.Value)
-			}
+			assignment, _ := source.AssignmentTo(parent)
+			stored = assignment.Value
 		case edge.RangeStmt_X:
-			return nil, false
+			mayChange = true
 		case edge.CallExpr_Args:
 			call, isCall := c.AsCall(parent.Node())
-			if isCall && !call.InSDK() && !isPrinting(call) || c.IsBuiltin(parent.Node(), "delete", "clear") {
-				return nil, false
-			}
+			mayChange = isCall && !call.InSDK() && !isPrinting(call) || c.IsBuiltin(parent.Node(), "delete", "clear")
+		}
+		switch {
+		case stored == nil && !mayChange, use.Node() == e, !c.Reaches(use.Node(), e):
+		case mayChange:
+			return nil, false
+		default:
+			values = append(values, stored)
 		}
 	}
 	return values, true

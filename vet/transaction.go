@@ -224,28 +224,34 @@ func (p *pass) checkReadAfterWrite(function inspector.Cursor, tx *types.Var) {
 }
 
 // callsOn returns a function's reads, or its writes, through tx. They include its
-// calls of the package's functions that read or write whenever they succeed.
-func (p *pass) callsOn(tx *types.Var, function inspector.Cursor, kind access, callers map[*types.Func]bool) []source.Call {
+// calls of the package's functions that read or write whenever they succeed;
+// known remembers which those are.
+func (p *pass) callsOn(tx *types.Var, function inspector.Cursor, kind access, known map[*types.Func]bool) []source.Call {
 	isTx := func(e ast.Expr) bool { return p.Variable(e) == tx }
 	return slices.DeleteFunc(p.ownCalls(function), func(call source.Call) bool {
 		if isTx(call.Receiver) {
 			return kind == read && !call.Is(transactionReads...) || kind == write && !call.Is(transactionWrites...)
 		}
-		return !slices.ContainsFunc(call.Args, isTx) || !p.alwaysAccesses(call.Func, kind, callers)
+		if !slices.ContainsFunc(call.Args, isTx) {
+			return true
+		}
+		if _, ok := known[call.Func]; !ok {
+			known[call.Func] = false // what a recursive call finds
+			known[call.Func] = p.alwaysAccesses(call.Func, kind, known)
+		}
+		return !known[call.Func]
 	})
 }
 
 // alwaysAccesses reports whether no path through fn ends without the access,
 // other than by returning an error.
-func (p *pass) alwaysAccesses(fn *types.Func, kind access, callers map[*types.Func]bool) bool {
+func (p *pass) alwaysAccesses(fn *types.Func, kind access, known map[*types.Func]bool) bool {
 	helper, ok := p.Declaration(fn)
-	if !ok || callers[fn] || p.transactionParameter(helper) == nil {
+	if !ok || p.transactionParameter(helper) == nil {
 		return false
 	}
-	callers[fn] = true
-	defer delete(callers, fn)
 	var accesses []ast.Node
-	for _, call := range p.callsOn(p.transactionParameter(helper), helper, kind, callers) {
+	for _, call := range p.callsOn(p.transactionParameter(helper), helper, kind, known) {
 		accesses = append(accesses, call.CallExpr)
 	}
 	returns := false

@@ -46,8 +46,13 @@ func newRule(name, doc string, run func(*pass)) *analysis.Analyzer {
 		Name:     name,
 		Doc:      doc,
 		Requires: []*analysis.Analyzer{source.Analyzer},
+		// A package that does not compile is skipped here and not by the driver, which
+		// would bury the compiler's error under a line for each rule.
+		RunDespiteErrors: true,
 		Run: func(driver *analysis.Pass) (any, error) {
-			run(&pass{driver.ResultOf[source.Analyzer].(*source.Package), driver, name, map[reportKey]bool{}})
+			if len(driver.TypeErrors) == 0 {
+				run(&pass{driver.ResultOf[source.Analyzer].(*source.Package), driver, name, map[reportKey]bool{}})
+			}
 			return nil, nil
 		},
 	}

@@ -52,6 +52,8 @@ func TestRules(t *testing.T) {
 		}
 		rulesFor[rule.Name] = []*analysis.Analyzer{rule}
 	}
+	rulesFor["table"] = rulesFor["lostvalue"]
+	addCodecTable(t, dir)
 	rulesFor["ignore"] = slices.Concat(rulesFor["ignore"], rulesFor["offset"])
 
 	analysistest.RunWithSuggestedFixes(t, dir, &analysis.Analyzer{

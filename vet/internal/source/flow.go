@@ -1,9 +1,11 @@
 package source
 
 import (
+	"cmp"
 	"go/ast"
 	"go/token"
 	"slices"
+	"sort"
 	"strings"
 
 	"golang.org/x/tools/go/ast/inspector"
@@ -72,51 +74,102 @@ func Within(inner, outer ast.Node) bool {
 // to, with none of the avoided nodes between them. A nil from stands for the
 // start of the function. Conditions are not evaluated: both branches count.
 func (p *Package) Reaches(from, to ast.Node, avoided ...ast.Node) bool {
-	body := Body(p.At(to))
-	if body == nil || from != nil && Body(p.At(from)) != body {
-		return false
-	}
-	visited := map[*cfg.Block]bool{}
-	var search func(block *cfg.Block, start int) bool
-	search = func(block *cfg.Block, start int) bool {
-		for _, n := range block.Nodes[start:] {
-			if Within(to, n) {
-				return true
-			}
-			if slices.ContainsFunc(avoided, func(a ast.Node) bool { return Within(a, n) }) {
-				return false
-			}
-		}
-		for _, next := range block.Succs {
-			if !visited[next] {
-				visited[next] = true
-				if search(next, 0) {
-					return true
-				}
-			}
-		}
-		return false
-	}
-	blocks := p.graph(body).Blocks
 	if from == nil {
-		return search(blocks[0], 0)
+		_, fromStart := p.lastBefore(to, avoided)
+		return fromStart
 	}
-	for _, block := range blocks {
-		for i, n := range block.Nodes {
-			if Within(from, n) {
-				return Within(to, n) && from.End() < to.End() || search(block, i+1)
-			}
-		}
+	if Body(p.At(from)) != Body(p.At(to)) {
+		return false
 	}
-	return false
+	if g := p.graphAround(to); g != nil && from.End() < to.End() && g.stepOf(from) == g.stepOf(to) {
+		return true
+	}
+	last, _ := p.lastBefore(to, append(slices.Clip(avoided), from))
+	return last[from]
 }
 
-func (p *Package) graph(body *ast.BlockStmt) *cfg.CFG {
-	graph, ok := p.graphs.Load(body)
-	if !ok {
-		graph, _ = p.graphs.LoadOrStore(body, cfg.New(body, p.mayReturn))
+// lastBefore returns those of the nodes that can be the last of them to run
+// before to, and whether a path from the function's start meets none of them.
+func (p *Package) lastBefore(to ast.Node, nodes []ast.Node) (last map[ast.Node]bool, fromStart bool) {
+	g := p.graphAround(to)
+	if g == nil || g.stepOf(to) == nil {
+		return nil, false
 	}
-	return graph.(*cfg.CFG)
+	nodesAt := map[*step][]ast.Node{}
+	for _, n := range nodes {
+		s := g.stepOf(n)
+		nodesAt[s] = append(nodesAt[s], n)
+	}
+	last = map[ast.Node]bool{}
+	visited := map[*step]bool{}
+	for pending := slices.Clone(g.stepOf(to).previous); len(pending) > 0; pending = pending[1:] {
+		s := pending[0]
+		if visited[s] {
+			continue
+		}
+		visited[s] = true
+		for _, n := range nodesAt[s] {
+			last[n] = true
+		}
+		if len(nodesAt[s]) == 0 {
+			pending = append(pending, s.previous...)
+		}
+	}
+	return last, visited[g.start]
+}
+
+// A graph is a function's control flow, arranged to be walked backwards.
+type graph struct {
+	start *step
+	steps []*step // those that have a node, in source order
+}
+
+// A step is a simple statement or a condition, or the empty start of a block.
+type step struct {
+	node     ast.Node
+	previous []*step
+}
+
+// stepOf returns the step that n is part of, or nil if n never runs.
+func (g *graph) stepOf(n ast.Node) *step {
+	i := sort.Search(len(g.steps), func(i int) bool { return g.steps[i].node.Pos() > n.Pos() }) - 1
+	if i < 0 || !Within(n, g.steps[i].node) {
+		return nil
+	}
+	return g.steps[i]
+}
+
+// graphAround returns the graph of the innermost function around n, or nil.
+func (p *Package) graphAround(n ast.Node) *graph {
+	body := Body(p.At(n))
+	if body == nil {
+		return nil
+	}
+	g, ok := p.graphs.Load(body)
+	if !ok {
+		g, _ = p.graphs.LoadOrStore(body, newGraph(cfg.New(body, p.mayReturn).Blocks))
+	}
+	return g.(*graph)
+}
+
+func newGraph(blocks []*cfg.Block) *graph {
+	starts := make([]step, len(blocks))
+	g := &graph{start: &starts[0]}
+	for _, block := range blocks {
+		if !block.Live {
+			continue
+		}
+		end := &starts[block.Index]
+		for _, n := range block.Nodes {
+			end = &step{node: n, previous: []*step{end}}
+			g.steps = append(g.steps, end)
+		}
+		for _, next := range block.Succs {
+			starts[next.Index].previous = append(starts[next.Index].previous, end)
+		}
+	}
+	slices.SortFunc(g.steps, func(a, b *step) int { return cmp.Compare(a.node.Pos(), b.node.Pos()) })
+	return g
 }
 
 // mayReturn knows the usual calls that end a goroutine or the program by their

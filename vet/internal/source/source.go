@@ -32,6 +32,8 @@ var Analyzer = &analysis.Analyzer{
 	Requires:   []*analysis.Analyzer{inspect.Analyzer},
 	ResultType: reflect.TypeFor[*Package](),
 	Run:        index,
+
+	RunDespiteErrors: true,
 }
 
 // A Package is the indexed code of one package. It is safe for concurrent use.
@@ -41,7 +43,7 @@ type Package struct {
 
 	calls      []Call
 	references func() map[types.Object][]inspector.Cursor
-	graphs     sync.Map // a function's body to its *cfg.CFG
+	graphs     sync.Map // a function's body to its *graph
 }
 
 // A Call is a call of a named function or method.

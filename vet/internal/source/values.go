@@ -17,6 +17,8 @@ type Assignment struct {
 	// Value is the expression assigned. For the first of a call's several results
 	// it is the call. It is nil if no one expression gives the value, as in x++.
 	Value ast.Expr
+
+	body *ast.BlockStmt // of the function that makes the assignment
 }
 
 // AssignmentTo returns the assignment of which the expression c is the target.
@@ -42,9 +44,9 @@ func AssignmentTo(c inspector.Cursor) (Assignment, bool) {
 		return Assignment{}, false
 	}
 	if i >= 0 && i < len(values) {
-		return Assignment{parent, values[i]}, true
+		return Assignment{parent, values[i], Body(c)}, true
 	}
-	return Assignment{Node: parent}, true
+	return Assignment{parent, nil, Body(c)}, true
 }
 
 // Targets returns what the results of the call c are assigned to. It returns nil
@@ -128,17 +130,16 @@ func (p *Package) Values(e ast.Expr) (values []ast.Expr, complete bool) {
 		return nil, false
 	}
 	assignments := p.Assignments(v)
-	nodes := nodesOf(assignments)
+	last, fromStart := p.lastBefore(e, nodesOf(assignments))
 	body := Body(p.At(e))
 	// The order of events is known only if one function holds the use and all the assignments.
-	ordered := body != nil && Within(p.References(v)[0].Node(), p.At(body).Parent().Node()) &&
-		v.Kind() != types.PackageVar &&
-		!slices.ContainsFunc(nodes, func(n ast.Node) bool { return Body(p.At(n)) != body })
+	ordered := v.Kind() != types.PackageVar && Body(p.References(v)[0]) == body &&
+		!slices.ContainsFunc(assignments, func(a Assignment) bool { return a.body != body })
 	isParameter := v.Kind() == types.ParamVar
 	complete = len(assignments) > 0 && v.Kind() != types.RecvVar
 	if isParameter {
 		complete = true
-		if len(assignments) == 0 || ordered && p.Reaches(nil, e, nodes...) {
+		if len(assignments) == 0 || ordered && fromStart {
 			values, complete = p.arguments(v)
 		} else if !ordered {
 			complete = false
@@ -148,7 +149,7 @@ func (p *Package) Values(e ast.Expr) (values []ast.Expr, complete bool) {
 		return nil, false
 	}
 	for _, assignment := range assignments {
-		if ordered && !p.Reaches(assignment.Node, e, nodes...) {
+		if ordered && !last[assignment.Node] {
 			continue
 		}
 		if assignment.Value == nil {
@@ -196,10 +197,10 @@ func (p *Package) fieldValues(selector *ast.SelectorExpr, seen map[ast.Expr]bool
 			}
 		}
 	}
-	nodes := nodesOf(assignments)
+	last, _ := p.lastBefore(selector, nodesOf(assignments))
 	var values []ast.Expr
 	for _, assignment := range assignments {
-		if assignment.Value != nil && p.Reaches(assignment.Node, selector, nodes...) {
+		if assignment.Value != nil && last[assignment.Node] {
 			values = append(values, assignment.Value)
 		}
 	}

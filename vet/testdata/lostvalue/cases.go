@@ -170,3 +170,13 @@ func throughTheCodec(ctx context.Context, repo *firestorex.Repo[Invoice], n big.
 func throughOurClient(ctx context.Context, c *firestorex.Client) {
 	c.Doc("a/b").Set(ctx, Invoice{}) // want `as {}`
 }
+
+func filled[M ~map[string]any](n big.Int) M {
+	m := M{}
+	m["n"] = n.String()
+	return m
+}
+
+func fromGenericCode(ctx context.Context, ref *firestore.DocumentRef, n big.Int) {
+	ref.Set(ctx, filled[map[string]any](n))
+}
