@@ -2,6 +2,7 @@ package queue
 
 import (
 	"slices"
+	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/protobuf/proto"
@@ -9,69 +10,71 @@ import (
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
-// One item's writes can pass these limits, in a commit of their own.
 const (
+	// One item's writes can pass these limits, in a commit of their own.
 	batchWrites = 500
 	batchBytes  = 2 << 20
+	// batchInterval is the least time between two commits that could wait for more results.
+	batchInterval = 100 * time.Millisecond
 )
 
-// A batcher holds finished jobs, oldest first, and cuts them into commits.
+// A batcher holds results, oldest first, and cuts them into commits.
 type batcher struct {
-	jobs          []*job
-	writes, bytes int  // of all the jobs
-	limit         int  // of jobs in a batch; it narrows in the search for a bad write
-	overdue       bool // some of the jobs missed the last commit
+	results []weighed
+	total   weight
+	overdue bool // some of the results missed the last commit
 }
 
-func (b *batcher) add(j *job) {
-	j.result.bytes = 0
-	for _, w := range j.result.writes {
-		j.result.bytes += proto.Size(w)
+type weight struct{ writes, bytes int }
+
+type weighed struct {
+	*result
+	weight
+}
+
+func (b *batcher) add(r *result) {
+	w := weight{writes: 1 + len(r.attached.writes), bytes: len(r.name)}
+	for _, write := range r.attached.writes {
+		w.bytes += proto.Size(write)
 	}
-	b.jobs = append(b.jobs, j)
-	b.weigh(j, 1)
-}
-
-// putBack returns jobs whose commit was refused to the front.
-func (b *batcher) putBack(jobs []*job) {
-	for _, j := range jobs {
-		b.weigh(j, 1)
+	if r.outcome != handled || r.record != nil {
+		w.writes++
 	}
-	b.jobs, b.overdue = slices.Insert(b.jobs, 0, jobs...), true
+	if r.outcome == dead {
+		w.bytes += proto.Size(r.doc) + maxErrorBytes
+	}
+	b.results = append(b.results, weighed{r, w})
+	b.total = weight{b.total.writes + w.writes, b.total.bytes + w.bytes}
 }
 
-func (b *batcher) weigh(j *job, sign int) {
-	b.writes += sign * len(j.result.writes)
-	b.bytes += sign * j.result.bytes
+// urgent reports whether nothing is to be gained by waiting for more results.
+func (b *batcher) urgent() bool {
+	return b.overdue || b.total.writes >= batchWrites || b.total.bytes >= batchBytes
 }
 
-// urgent reports whether nothing is to be gained by waiting for more jobs.
-func (b *batcher) urgent() bool { return b.overdue || b.writes >= batchWrites || b.bytes >= batchBytes }
-
-func (b *batcher) widen() { b.limit = min(2*b.limit, batchWrites) }
-
-// take returns the oldest jobs that can share a commit, and their writes.
-func (b *batcher) take() (batch []*job, writes []*pb.Write) {
-	bytes, written := 0, map[string]bool{}
+// take returns the oldest results that can share a commit.
+func (b *batcher) take() (batch []*result) {
+	var taken weight
+	written := map[string]bool{}
 	// Whether a precondition sees the earlier writes of its own commit is not
 	// documented. If it did not, two items could both win the same version.
 	contends := func(w *pb.Write) bool {
 		only := w.GetCurrentDocument()
 		return only != nil && !only.GetExists() && written[wire.Target(w)]
 	}
-	for _, j := range b.jobs {
-		r := j.result
-		fits := len(batch) < b.limit && len(writes)+len(r.writes) <= batchWrites && bytes+r.bytes <= batchBytes
-		if len(batch) > 0 && !fits || slices.ContainsFunc(r.writes, contends) {
+	for _, r := range b.results {
+		next := weight{taken.writes + r.weight.writes, taken.bytes + r.bytes}
+		fits := next.writes <= batchWrites && next.bytes <= batchBytes
+		if len(batch) > 0 && !fits || written[r.name] || slices.ContainsFunc(r.attached.writes, contends) {
 			break
 		}
-		batch, writes, bytes = append(batch, j), append(writes, r.writes...), bytes+r.bytes
-		for _, w := range r.writes {
+		batch, taken, written[r.name] = append(batch, r.result), next, true
+		for _, w := range r.attached.writes {
 			written[wire.Target(w)] = true
 		}
-		b.weigh(j, -1)
 	}
-	b.jobs = slices.Delete(b.jobs, 0, len(batch))
-	b.overdue = len(b.jobs) > 0
-	return batch, writes
+	b.results = slices.Delete(b.results, 0, len(batch))
+	b.total = weight{b.total.writes - taken.writes, b.total.bytes - taken.bytes}
+	b.overdue = len(b.results) > 0
+	return batch
 }

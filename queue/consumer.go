@@ -4,226 +4,203 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"log/slog"
+	"maps"
 	"slices"
-	"time"
-
-	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"github.com/googleapis/gax-go/v2"
+	"sync"
 
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/retry"
-	"github.com/firestorex/firestorex/internal/wire"
+	"github.com/firestorex/firestorex/stale"
 )
 
-// Drain handles items until the queue is empty, and says what it did.
+// Run handles items until ctx ends, and then says what it did and returns a nil
+// error. It outlasts outages, and fails only on an error that waiting cannot
+// mend, such as a missing permission.
 //
-// If h returns nil, the item is deleted. If it returns an error or panics, the
-// item is tried again later, and after [Options.MaxAttempts] becomes a dead
-// letter; that is counted in Stats and is not an error of Drain. See also
-// [Snooze] and [Reject].
+// If h returns nil, the item is deleted. If it returns an error, panics or runs
+// past [Options.Timeout], the item is tried again later, and after
+// [Options.MaxAttempts] becomes a dead letter. That is counted in Stats and is not
+// an error of Run. See also [Snooze] and [Reject].
 //
-// A nil error means that at one moment no shard held any document. So Drain
-// waits for snoozed items, and for those that other consumers have in hand. If
-// only documents without the order field are left, it returns [ErrUnordered].
-//
-// When ctx ends, Drain starts no more handlers, gives the running ones
-// [Options.Grace] to finish, commits their results and returns ctx's error. It
-// never returns while a handler is running.
-func (q *Queue) Drain(ctx context.Context, h func(context.Context, *Item) error) (Stats, error) {
-	return q.consume(ctx, h, true)
-}
-
-// Run is like [Queue.Drain], but waits for more items until ctx ends, and then
-// returns a nil error. It outlasts outages, and fails only on an error that
-// waiting cannot mend, such as a missing permission.
+// When ctx ends, Run starts no more handlers, gives the running ones
+// [Options.Grace] to finish, and commits their results. A handler that is cut
+// off has made an attempt. Run does not return while a handler is running, unless
+// that handler is past its timeout.
 func (q *Queue) Run(ctx context.Context, h func(context.Context, *Item) error) (Stats, error) {
 	return q.consume(ctx, h, false)
 }
 
-// A consumer is one call of Drain or Run. It decides which shards to serve, and
-// runs a lane for each.
+// Drain is like [Queue.Run], but returns once the queue is empty. An outage that
+// outlasts the client's timeout ends it, and so do ctx, with ctx's error, and a
+// pause, with [ErrPaused].
+//
+// A nil error means that at one moment no shard held any item, apart from jobs
+// scheduled by [At] or [Queue.Reschedule] that were not due yet. Those are left for
+// a later consumer. Drain does wait for retries, for snoozed items, and for items
+// that other consumers are handling. If documents without the order field are
+// left, it returns [ErrUnordered].
+func (q *Queue) Drain(ctx context.Context, h func(context.Context, *Item) error) (Stats, error) {
+	return q.consume(ctx, h, true)
+}
+
+// A consumer is one call of Drain or Run. It has a watcher for each shard that it
+// knows of, and holds what they share.
 type consumer struct {
-	*Queue
-	id      string
-	handler func(context.Context, *Item) error
-	drain   bool
-	workers chan struct{} // holds a value for each running handler
-	tally   tally
+	q      *Queue
+	id     string
+	drain  bool
+	pool   *handlerPool
+	policy *retryPolicy
+	tally  tally
 
-	posts      []*post   // by shard number
-	nextCount  time.Time // of the shards
-	nextFinish time.Time
-	exits      chan exit
+	// fail ends the consumer with an error.
+	fail  context.CancelCauseFunc
+	tasks sync.WaitGroup
+	// changed is signalled when a watcher comes or goes, and when the first wakes or the last goes idle.
+	changed chan struct{}
+
+	mu       sync.Mutex
+	watchers map[int]*watcher
+	holders  map[int]string // who has each busy shard, or will have, as last seen
+	awake    int            // watchers that are not idle
+	wakings  int            // counts the times that one stopped being idle
 }
 
-// A post is what a consumer knows of one shard.
-type post struct {
-	shard
-	held  bool       // a lane is serving it
-	idle  bool       // Drain last saw nothing to do there
-	start *pb.Cursor // where an item was seen, to be used instead of the checkpoint
-}
+// errDrained is the cause with which Drain stops its watchers when it is done.
+var errDrained = errors.New("drained")
 
-// An exit is the end of a lane.
-type exit struct {
-	post *post
-	idle bool
-	err  error
-}
-
-func (q *Queue) consume(ctx context.Context, h func(context.Context, *Item) error, drain bool) (Stats, error) {
+func (q *Queue) consume(ctx context.Context, h handler, drain bool) (Stats, error) {
 	if h == nil {
 		return Stats{}, core.Invalid("queue: the handler is nil")
 	}
 	c := &consumer{
-		Queue:   q,
-		id:      ids.New(),
-		handler: h,
-		drain:   drain,
-		workers: make(chan struct{}, q.opts.Workers),
-		tally:   tally{unordered: map[shard]int{}},
-		exits:   make(chan exit),
+		q: q, id: ids.New(), drain: drain, pool: newHandlerPool(q, h), tally: tally{audits: map[int]audit{}},
+		changed: make(chan struct{}, 1), watchers: map[int]*watcher{}, holders: map[int]string{},
 	}
-	c.grow(q.opts.Shards)
+	attempts, supervise := defaultRunAttempts, c.findShards
 	if drain {
-		c.nextCount = time.Now().Add(q.opts.Sweep) // it counts before it ends in any case
+		attempts, supervise = defaultDrainAttempts, c.awaitEmpty
 	}
-
-	lanes, stop := context.WithCancel(ctx)
-	err := c.supervise(lanes)
-	stop()
-	for c.busy() {
-		e := <-c.exits
-		e.post.held = false
-		if errors.Is(e.err, errUnsaved) {
-			c.report(e.err)
-		}
+	c.policy = &retryPolicy{
+		q: q, report: c.report, maxAttempts: cmp.Or(q.opts.MaxAttempts, attempts), maxCrashes: cmp.Or(q.opts.MaxAttempts, defaultCrashes),
 	}
+	stopMetrics, err := c.startMetrics()
+	if err != nil {
+		return Stats{}, q.wrap(err)
+	}
+	defer stopMetrics()
 
-	switch {
-	case err == nil, ctx.Err() != nil && !drain:
-		return c.tally.stats, nil
+	running, fail := context.WithCancelCause(ctx)
+	c.fail = fail
+	for n := range q.opts.Shards {
+		c.watch(running, n)
+	}
+	if !drain {
+		c.tasks.Go(func() { c.tidyRetiredShards(stale.Strong(running)) })
+	}
+	fail(cmp.Or(supervise(running), errDrained))
+	c.tasks.Wait()
+	c.pool.running.Wait()
+
+	switch err = context.Cause(running); {
+	case errors.Is(err, errDrained), ctx.Err() != nil && !drain:
+		err = nil
 	case ctx.Err() != nil:
 		err = retry.Ended(ctx, nil)
 	}
-	return c.tally.stats, q.wrap(err)
+	return c.tally.snapshot(), q.wrap(err)
 }
 
-// supervise returns nil once Drain has found the queue empty.
-func (c *consumer) supervise(ctx context.Context) error {
-	longest := c.opts.Lease / 3
-	if c.drain {
-		longest = min(longest, 500*time.Millisecond) // someone is waiting for the answer
+// watch starts a watcher for shard n, unless there is one.
+func (c *consumer) watch(ctx context.Context, n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.watchers[n] != nil {
+		return
 	}
-	pause := newPoller(longest)
-	for {
-		done, err := c.step(ctx, pause)
-		if done || !c.survive(ctx, err) {
-			return err
+	w := newWatcher(c, c.q.shard(n))
+	c.watchers[n] = w
+	c.awake++
+	c.wakings++
+	signal(c.changed)
+	c.tasks.Go(func() {
+		if err := w.run(ctx); err != nil {
+			c.fail(err)
+			return
 		}
-		if c.settled() {
-			continue
-		}
-		select {
-		case e := <-c.exits:
-			*e.post = post{shard: e.post.shard, idle: e.idle}
-			if !c.survive(ctx, e.err) {
-				return e.err
-			}
-			if e.err != nil {
-				_ = gax.Sleep(ctx, pause.NextBackOff())
-			}
-		case <-time.After(pause.NextBackOff()):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.watchers, n)
+		delete(c.holders, n)
+		c.awake--
+		signal(c.changed)
+	})
+}
+
+// setIdle records whether a watcher has nothing to do.
+func (c *consumer) setIdle(w *watcher, idle bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if w.idle == idle {
+		return
+	}
+	if w.idle = idle; idle {
+		delete(c.holders, w.shard.number)
+		c.awake--
+	} else {
+		c.awake++
+		c.wakings++
+	}
+	if idle && c.awake == 0 || !idle && c.awake == 1 {
+		signal(c.changed)
 	}
 }
 
-// step takes up whatever work there is, and reports whether Drain is done.
-func (c *consumer) step(ctx context.Context, pause poller) (done bool, err error) {
-	if c.settled() {
-		if done, err := c.finish(own(ctx)); done || err != nil {
-			return done, err
-		}
-	}
-	if time.Now().After(c.nextCount) {
-		n, err := c.countShards(own(ctx))
-		if err != nil {
-			return false, err
-		}
-		c.grow(n)
-		for _, p := range c.posts {
-			p.idle = false
-		}
-		c.nextCount = time.Now().Add(c.opts.Sweep)
-	}
-	return false, c.claim(ctx, pause)
+// An overview is what a consumer's watchers were doing at one moment.
+type overview struct {
+	known   []int // shard numbers
+	idle    []*watcher
+	awake   int
+	wakings int
 }
 
-// claim starts a lane on each shard that is free, and asks for a fair share of the rest.
-func (c *consumer) claim(ctx context.Context, pause poller) error {
-	var posts []*post
-	var shards []shard
-	for _, p := range c.posts {
-		if !p.held && !p.idle {
-			posts, shards = append(posts, p), append(shards, p.shard)
+func (c *consumer) overview() overview {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	o := overview{known: slices.Collect(maps.Keys(c.watchers)), awake: c.awake, wakings: c.wakings}
+	for _, w := range c.watchers {
+		if w.idle {
+			o.idle = append(o.idle, w)
 		}
 	}
-	if len(posts) == 0 {
-		return nil
-	}
-	states, err := c.readStates(own(ctx), shards...)
-	if err != nil {
-		return err
-	}
-	others := map[*post]state{}
-	for i, p := range posts {
-		if states[i].openTo(c.id) {
-			p.held = true
-			l := newLane(c, p.shard, states[i], p.start)
-			go func() {
-				err := l.run(ctx)
-				c.exits <- exit{post: p, idle: l.drained, err: err}
-			}()
-			continue
-		}
-		if c.drain {
-			if err := c.peek(own(ctx), p, cmp.Or(p.start, states[i].checkpoint)); err != nil {
-				return err
-			}
-		}
-		if !p.idle {
-			others[p] = states[i]
-		}
-	}
-	return c.share(own(ctx), others, pause)
+	return o
 }
 
-// share asks for other consumers' shards until none has two more than this one.
-func (c *consumer) share(ctx context.Context, others map[*post]state, pause poller) error {
+func (c *consumer) setHolder(s shard, holder string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holders[s.number] = holder
+}
+
+// shouldRequest reports whether to ask for a shard that another consumer holds, which
+// is when that consumer has two busy shards more than this one. It then counts the
+// shard as this one's.
+func (c *consumer) shouldRequest(s shard, st state) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holders[s.number] = cmp.Or(st.wantedBy, st.owner)
 	load := map[string]int{}
-	for _, p := range c.posts {
-		if p.held {
-			load[c.id]++
-		} else if st, ok := others[p]; ok {
-			load[cmp.Or(st.wantedBy, st.owner)]++
-		}
+	for _, holder := range c.holders {
+		load[holder]++
 	}
-	for p, st := range others {
-		if st.wantedBy != "" || load[st.owner] < load[c.id]+2 {
-			continue
-		}
-		if err := c.request(ctx, p.shard, c.id); err != nil {
-			return err
-		}
-		load[st.owner]--
-		load[c.id]++
-		pause.Reset()
+	// A holder of version 1 never lets go by itself, and cannot see items that wait.
+	if st.wantedBy != "" || st.owner == "" || load[st.owner] < load[c.id]+2 && st.version > 1 {
+		return false
 	}
-	return nil
+	c.holders[s.number] = c.id
+	return true
 }
 
 // survive reports whether the consumer can go on after err, which may be nil.
@@ -238,31 +215,11 @@ func (c *consumer) survive(ctx context.Context, err error) bool {
 	return true
 }
 
-// outage reports whether err may pass by itself.
-func outage(err error) bool {
-	if errors.Is(err, errFormat) || errors.Is(err, retry.ErrClosed) {
-		return false
+// report tells the user of trouble that the consumer carries on through.
+func (c *consumer) report(err error) {
+	if c.q.opts.OnError != nil {
+		c.q.opts.OnError(c.q.wrap(err))
+	} else if _, failure := errors.AsType[*ItemError](err); !failure && errors.Is(err, ErrOrphaned) {
+		slog.Warn(c.q.wrap(err).Error()) // no dead letter or error of Drain would tell of it
 	}
-	return retry.Ambiguous(err) || retry.Overloaded(err) || retry.TransactionLost(err)
-}
-
-func (c *consumer) grow(shards int) {
-	for n := len(c.posts); n < shards; n++ {
-		c.posts = append(c.posts, &post{shard: c.shard(n)})
-	}
-}
-
-func (c *consumer) busy() bool {
-	return slices.ContainsFunc(c.posts, func(p *post) bool { return p.held })
-}
-
-// settled reports whether Drain knows of nothing more to do.
-func (c *consumer) settled() bool {
-	return !slices.ContainsFunc(c.posts, func(p *post) bool { return !p.idle })
-}
-
-func (c *consumer) report(err error) { c.opts.OnError(c.wrap(err)) }
-
-func (q *Queue) wrap(err error) error {
-	return fmt.Errorf("queue: %s: %w", wire.Relative(q.name), err)
 }

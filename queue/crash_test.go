@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	// The tests mostly wait for leases and backoffs, so more can run than there are cores.
-	if err := flag.Set("test.parallel", "8"); err != nil {
+	if err := flag.Set("test.parallel", "40"); err != nil {
 		log.Fatal(err)
 	}
 	if os.Getenv("FIRESTORE_EMULATOR_HOST") != "" {
@@ -145,7 +145,7 @@ func TestKilledConsumersLoseNothingAndRepeatNoWrite(t *testing.T) {
 			t.Errorf("the write of %s applied %v times", doc.Ref.ID, times)
 		}
 	}
-	for _, group := range []string{"jobs", "jobs_waiting", "jobs_dead"} {
+	for _, group := range []string{"jobs", "jobs_queue_waits", "jobs_dead"} {
 		if left, err := f.client.CollectionGroup(group).Documents(f.ctx).GetAll(); err != nil || len(left) > 0 {
 			t.Errorf("%s holds %d documents, error %v", group, len(left), err)
 		}

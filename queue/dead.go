@@ -13,15 +13,20 @@ import (
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/wire"
+	"github.com/firestorex/firestorex/stale"
 )
 
 const (
+	// letterVersion is the version of the format of dead letters.
+	letterVersion = 1
 	maxErrorBytes = 4 << 10
 	partBytes     = 900 << 10
 )
@@ -38,41 +43,71 @@ type DeadLetter struct {
 	Attempts int
 	// Time is when the item became a dead letter.
 	Time time.Time
+
+	codec *codec.Codec
+	doc   *pb.Document
+}
+
+// DataTo decodes the item into the struct or map that v points to, with the client's codec.
+func (l *DeadLetter) DataTo(v any) error { return l.codec.Unmarshal(l.doc, v) }
+
+// DeadLetter returns one dead letter. The error is [firestorex.ErrNotFound] if there
+// is no such letter.
+func (q *Queue) DeadLetter(ctx context.Context, id string) (*DeadLetter, error) {
+	ctx = stale.Strong(ctx)
+	doc, err := q.readLetter(ctx, id)
+	if err != nil {
+		return nil, q.wrap(fmt.Errorf("reading a dead letter: %w", err))
+	}
+	letter, err := q.decodeLetter(ctx, doc)
+	return letter, q.wrap(err)
+}
+
+func (q *Queue) readLetter(ctx context.Context, id string) (*pb.Document, error) {
+	if err := ids.Validate(id); err != nil {
+		return nil, err
+	}
+	return q.getOne(ctx, q.name+deadSuffix+"/"+id)
 }
 
 // DeadLetters returns the queue's dead letters, in no particular order. An error
 // ends the sequence.
 func (q *Queue) DeadLetters(ctx context.Context) iter.Seq2[*DeadLetter, error] {
 	return func(yield func(*DeadLetter, error) bool) {
-		err := q.each(own(ctx), q.name+deadSuffix, func(doc *pb.Document) bool {
-			letter, err := q.decodeLetter(own(ctx), doc)
-			if errors.Is(err, firestorex.ErrNotFound) {
-				return true // removed while it was being read
-			} else if err != nil {
+		ctx := stale.Strong(ctx)
+		for page, err := range q.own.Scan(ctx, path.Dir(q.name), selectAll(q.name+deadSuffix), &core.ScanOptions{PageSize: 100}) {
+			if err != nil {
 				yield(nil, q.wrap(err))
-				return false
+				return
 			}
-			return yield(letter, nil)
-		})
-		if err != nil {
-			yield(nil, q.wrap(err))
+			for _, doc := range page.Docs {
+				letter, err := q.decodeLetter(ctx, doc)
+				if errors.Is(err, firestorex.ErrNotFound) {
+					continue // removed while it was being read
+				}
+				if !yield(letter, q.wrap(err)) || err != nil {
+					return
+				}
+			}
 		}
 	}
 }
 
 // Requeue puts a dead letter's item back as it was, with its attempts reset,
-// and removes the letter. The next Drain handles the item, as does a running
-// consumer's next sweep. The error is [firestorex.ErrNotFound] if there is no
-// such letter, and [firestorex.ErrConflict] if another item has taken its ID.
+// and removes the letter. A running consumer starts the item within about a
+// second. The error is [firestorex.ErrNotFound] if there is no such letter, and
+// [firestorex.ErrConflict] if another item has taken its ID or its [Key].
 func (q *Queue) Requeue(ctx context.Context, id string) error {
-	return q.removeLetter(own(ctx), id, true)
+	return q.removeLetter(stale.Strong(ctx), id, true)
 }
 
 // Discard deletes a dead letter for good. The error is [firestorex.ErrNotFound]
 // if there is no such letter.
 func (q *Queue) Discard(ctx context.Context, id string) error {
-	return q.removeLetter(own(ctx), id, false)
+	return q.removeLetter(stale.Strong(ctx), id, false)
 }
+
+var errTaken = core.Errorf(codes.AlreadyExists, "another item has the ID or the key of the letter's")
 
 func (q *Queue) removeLetter(ctx context.Context, id string, requeue bool) (err error) {
 	defer func() {
@@ -80,10 +115,7 @@ func (q *Queue) removeLetter(ctx context.Context, id string, requeue bool) (err 
 			err = q.wrap(fmt.Errorf("removing a dead letter: %w", err))
 		}
 	}()
-	if err := ids.Validate(id); err != nil {
-		return err
-	}
-	letter, err := q.getOne(ctx, q.name+deadSuffix+"/"+id)
+	letter, err := q.readLetter(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -96,33 +128,41 @@ func (q *Queue) removeLetter(ctx context.Context, id string, requeue bool) (err 
 		writes = append(writes, wire.Delete(partName(letter.GetName(), n), nil))
 	}
 	if requeue {
-		writes = append(writes, wire.Set(item.GetName(), item.GetFields(), wire.IfExists(false)))
+		now, err := q.own.Now(ctx)
+		if err != nil {
+			return err
+		}
+		// The item goes back behind the checkpoint. A wait record that is due leads a
+		// busy consumer straight to it.
+		writes = append(writes,
+			wire.Set(item.GetName(), item.GetFields(), wire.IfExists(false)),
+			wire.Set(recordName(item.GetName()), wait{due: now}.encode(nil), nil))
 	}
-	if _, err = q.commitOnce(ctx, q.own, q.anyShard(), writes...); !core.PreconditionFailed(err) {
+	if err = commitOnce(ctx, q.own, q.shard(0), writes...); !core.PreconditionFailed(err) {
 		return err
 	}
 	if _, err := q.getOne(ctx, letter.GetName()); err != nil {
 		return err
 	}
-	return fmt.Errorf("%w: %w", firestorex.ErrConflict, err)
+	return core.Also(errTaken, firestorex.ErrConflict)
 }
 
-// letterWrites returns the writes that store a job as a dead letter.
+// letterWrites returns the writes that store an item as a dead letter.
 //
 // The letter holds the item as a map, where people can read it. If that breaks
 // a limit of size, depth or index entries, the item is packed into parts instead.
-func (l *lane) letterWrites(j *job, r result) []*pb.Write {
-	name := l.name + deadSuffix + "/" + ids.New() // an item's ID can be used, and die, again
+func (q *Queue) letterWrites(r *result, now time.Time) []*pb.Write {
+	name := q.name + deadSuffix + "/" + ids.New() // an item's ID can be used, and die, again
 	text := r.cause.Error()
 	fields := map[string]*pb.Value{
-		"version":  wire.Int(formatVersion),
-		"path":     wire.String(wire.Relative(j.name)),
+		"version":  wire.Int(letterVersion),
+		"path":     wire.String(wire.Relative(r.name)),
 		"error":    wire.String(strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], "?")),
-		"attempts": wire.Int(j.failures),
-		"time":     wire.Time(l.serverNow()),
+		"attempts": wire.Int(r.failures),
+		"time":     wire.Time(now),
 	}
 	writes := []*pb.Write{wire.Set(name, fields, nil)}
-	item := &pb.MapValue{Fields: j.doc.GetFields()}
+	item := &pb.MapValue{Fields: q.content(r.entry).GetFields()}
 	if !r.packed {
 		fields["item"] = wire.Map(item.Fields)
 		return writes
@@ -145,12 +185,12 @@ func partCount(letter *pb.Document) int { return int(letter.GetFields()["parts"]
 
 // unpack returns the item that a letter holds.
 func (q *Queue) unpack(ctx context.Context, letter *pb.Document) (*pb.Document, error) {
-	if err := checkFormat(letter); err != nil {
+	if err := checkFormat(letter, letterVersion); err != nil {
 		return nil, err
 	}
 	ref := q.client.SDK().Doc(letter.GetFields()["path"].GetStringValue())
 	if ref == nil {
-		return nil, fmt.Errorf("%w: %s has no path", errFormat, letter.GetName())
+		return nil, fmt.Errorf("%w: a dead letter has no path", errFormat)
 	}
 	if partCount(letter) == 0 {
 		return &pb.Document{Name: ref.Path, Fields: letter.GetFields()["item"].GetMapValue().GetFields()}, nil
@@ -182,16 +222,15 @@ func (q *Queue) decodeLetter(ctx context.Context, letter *pb.Document) (*DeadLet
 		Error:    fields["error"].GetStringValue(),
 		Attempts: int(fields["attempts"].GetIntegerValue()),
 		Time:     fields["time"].GetTimestampValue().AsTime(),
+		codec:    q.client.Codec(),
+		doc:      item,
 	}, nil
 }
 
 func (q *Queue) getOne(ctx context.Context, name string) (*pb.Document, error) {
-	p, err := q.get(ctx, name)
-	if err != nil {
-		return nil, err
+	row, err := q.own.GetOne(ctx, name, nil)
+	if err == nil && row.Doc == nil {
+		err = firestorex.ErrNotFound
 	}
-	if len(p.docs) == 0 {
-		return nil, firestorex.ErrNotFound
-	}
-	return p.docs[0], nil
+	return row.Doc, err
 }

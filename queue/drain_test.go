@@ -138,7 +138,7 @@ func TestDocumentsWithoutTheOrderFieldAreReported(t *testing.T) {
 	f.seed(5)
 	f.put("stray", fields{"createdAt": 1})
 	stats, err := f.open(nil).Drain(f.ctx, succeed)
-	if !errors.Is(err, queue.ErrUnordered) || !strings.Contains(err.Error(), "stray") {
+	if !errors.Is(err, queue.ErrUnordered) || !strings.Contains(err.Error(), `"created": 1 in shard 0`) {
 		t.Errorf("the error is %v", err)
 	}
 	f.wantStats(stats, queue.Stats{Handled: 5, Unordered: 1})
@@ -169,16 +169,12 @@ func TestARewrittenItemIsHandledAgain(t *testing.T) {
 func TestAHandlerThatAlwaysRewritesItsItemComesToAnEnd(t *testing.T) {
 	f := setup(t)
 	f.seed(1)
-	q := f.open(&queue.Options{MaxPoll: 20 * time.Millisecond, Lease: time.Hour})
-	drain := f.start(q.Drain, func(ctx context.Context, item *queue.Item) error {
+	q := f.open(nil)
+	stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
 		_, err := item.Ref.Update(ctx, []firestore.Update{{Path: "seen", Value: firestore.Increment(1)}})
 		return err
 	})
-	f.await("the item is gone", func() bool {
-		f.srv.Advance(300 * time.Millisecond)
-		return len(f.docs("jobs")) == 0
-	})
-	f.wantStats(drain.wait(), queue.Stats{Rewritten: 9, Dead: 1})
+	f.wantStats(stats, queue.Stats{Rewritten: 9, Dead: 1})
 	if l := f.letters(q)[0]; l.Item.Data()["seen"] != int64(10) || !strings.Contains(l.Error, "handler") {
 		t.Errorf("the letter holds %v: %s", l.Item.Data(), l.Error)
 	}

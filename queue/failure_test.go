@@ -47,7 +47,7 @@ func TestAFailedItemIsRetriedWithoutHoldingUpTheRest(t *testing.T) {
 	}
 	f.wantStats(stats, queue.Stats{Handled: 4, Retried: 2})
 	f.wantTotal(4)
-	f.wantDocs("jobs_queue/0/jobs_waiting", 0)
+	f.wantDocs("jobs_queue_waits", 0)
 }
 
 func TestAPoisonItemDiesUnderDefaultOptions(t *testing.T) {
@@ -116,7 +116,7 @@ func TestFailuresEndInADeadLetterAndSpareTheBatch(t *testing.T) {
 				t.Errorf("stats are %+v", stats)
 			}
 			f.wantTotal(19)
-			f.wantDocs("jobs_queue/0/jobs_waiting", 0)
+			f.wantDocs("jobs_queue_waits", 0)
 			letters := f.letters(q)
 			if len(letters) != 1 {
 				t.Fatalf("there are %d dead letters", len(letters))
@@ -235,7 +235,7 @@ func TestWaitsAndAttemptsOutlastTheConsumer(t *testing.T) {
 		}
 		return queue.Snooze(10 * time.Minute)
 	})
-	f.await("all wait", func() bool { return len(f.docs("jobs_queue/0/jobs_waiting")) == 3 })
+	f.await("all wait", func() bool { return len(f.docs("jobs_queue_waits")) == 3 })
 	f.wantStats(first.stop(), queue.Stats{Retried: 1, Snoozed: 2})
 	_, err := f.jobs.Doc(jobID(2)).Delete(f.ctx)
 	f.check(err)
@@ -255,7 +255,7 @@ func TestWaitsAndAttemptsOutlastTheConsumer(t *testing.T) {
 	}
 
 	f.srv.Advance(11 * time.Minute)
-	f.wantStats(second.wait(), queue.Stats{Handled: 3, Vanished: 1})
+	f.wantStats(second.wait(), queue.Stats{Handled: 3})
 	attempts := map[string]int{}
 	for range 2 {
 		item := receive(f, items)
@@ -264,7 +264,7 @@ func TestWaitsAndAttemptsOutlastTheConsumer(t *testing.T) {
 	if diff := cmp.Diff(map[string]int{jobID(0): 2, jobID(1): 1}, attempts); diff != "" {
 		t.Errorf("attempts (-want +got):\n%s", diff)
 	}
-	f.wantDocs("jobs_queue/0/jobs_waiting", 0)
+	f.wantDocs("jobs", 0)
 }
 
 func TestAttachedWritesAreCopiedAndSealed(t *testing.T) {

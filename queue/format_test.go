@@ -20,10 +20,10 @@ import (
 	"github.com/firestorex/firestorex/queue"
 )
 
-// loadGolden stores the sample of the first format.
-func (f *fixture) loadGolden() {
+// loadGolden stores the sample of a version of the format.
+func (f *fixture) loadGolden(version int) {
 	f.Helper()
-	text, err := os.ReadFile("testdata/v1.json")
+	text, err := os.ReadFile(fmt.Sprintf("testdata/v%d.json", version))
 	f.check(err)
 	var commit pb.CommitRequest
 	f.check(protojson.Unmarshal([]byte(strings.ReplaceAll(string(text), "DOCS", f.client.Database()+"/documents")), &commit))
@@ -32,28 +32,61 @@ func (f *fixture) loadGolden() {
 	f.check(err)
 }
 
-func TestTheGoldenStateIsTakenOver(t *testing.T) {
+func TestTheGoldenStatesAreTakenOver(t *testing.T) {
+	t.Parallel()
+	for version, want := range map[int][]string{
+		1: {"behind 1 1", "failed 3 2", "next 1 6", "sharded 1 3"},
+		2: {"crashed 2 7", "failed 3 2", "next 1 6", "requeued 1 1", "scheduled 1 4", "sharded 1 3"},
+	} {
+		t.Run(fmt.Sprint("version ", version), func(t *testing.T) {
+			f := setup(t)
+			f.loadGolden(version)
+			f.srv.Advance(15 * time.Second)
+			var mu sync.Mutex
+			var got []string
+			f.drain(f.open(nil), func(_ context.Context, item *queue.Item) error {
+				mu.Lock()
+				defer mu.Unlock()
+				got = append(got, fmt.Sprint(item.Ref.ID, " ", item.Attempt, " ", item.Data()["created"]))
+				return nil
+			})
+			slices.Sort(got)
+			if diff := cmp.Diff(want, got); diff != "" {
+				t.Errorf("handled (-want +got):\n%s", diff)
+			}
+			f.wantDocs("jobs_queue/0/jobs_waiting", 0)
+		})
+	}
+}
+
+func TestOldWaitsKeepTheirTimeAndTheirItem(t *testing.T) {
 	f := setup(t)
-	f.loadGolden()
-	f.srv.Advance(15 * time.Second)
-	var mu sync.Mutex
-	var got []string
-	f.drain(f.open(&queue.Options{Workers: 1}), func(_ context.Context, item *queue.Item) error {
-		mu.Lock()
-		defer mu.Unlock()
-		got = append(got, fmt.Sprint(item.Ref.ID, " ", item.Attempt))
+	later := f.srv.Now().Add(time.Hour)
+	f.put("snoozed", fields{"created": 1})
+	for _, id := range []string{"snoozed", "deleted", "replaced"} {
+		must(f.client.Doc("jobs_queue/0/jobs_waiting/"+id).Set(f.ctx, fields{"failures": 2, "due": later}))
+	}
+	f.put("replaced", fields{"created": 2})
+	must(f.client.Doc("jobs_queue/0").Set(f.ctx, fields{"version": 1}))
+
+	attempts := make(chan string, 2)
+	q := f.open(&queue.Options{MaxPoll: 50 * time.Millisecond})
+	drain := f.start(q.Drain, func(_ context.Context, item *queue.Item) error {
+		attempts <- fmt.Sprint(item.Ref.ID, " ", item.Attempt, " ", item.ReadTime.After(later))
 		return nil
 	})
-	// The last two are found by the sweep, in either order.
-	slices.Sort(got[min(2, len(got)):])
-	if diff := cmp.Diff([]string{"failed 3", "next 1", "behind 1", "sharded 1"}, got); diff != "" {
-		t.Errorf("handled (-want +got):\n%s", diff)
+	first := receive(f, attempts)
+	f.srv.Advance(2 * time.Hour)
+	if second := receive(f, attempts); first != "replaced 1 false" || second != "snoozed 3 true" {
+		t.Errorf("handled %q and %q", first, second)
 	}
+	f.wantStats(drain.wait(), queue.Stats{Handled: 2})
+	f.wantDocs("jobs_queue/0/jobs_waiting", 0)
 }
 
 func TestTheGoldenLettersOpen(t *testing.T) {
 	f := setup(t)
-	f.loadGolden()
+	f.loadGolden(1)
 	var got []string
 	for _, l := range f.letters(f.open(nil)) {
 		got = append(got, fmt.Sprint(l.Item.Ref.ID, " ", l.Item.Data(), " ", l.Error, " ", l.Attempts, " ", l.Time.Format(time.RFC3339)))
@@ -75,11 +108,11 @@ func TestWhatIsWrittenHasTheGoldenLayout(t *testing.T) {
 		}
 		return queue.Reject(errBroken)
 	})
-	f.await("all are settled", func() bool { return len(f.docs("jobs_dead")) == 2 && len(f.docs("jobs_queue/0/jobs_waiting")) == 1 })
+	f.await("all are settled", func() bool { return len(f.docs("jobs_dead")) == 2 && len(f.docs("jobs_queue_waits")) == 1 })
 	run.stop()
 
 	golden := fixtureOn(t, firestoretest.New(t))
-	golden.loadGolden()
+	golden.loadGolden(2)
 	if diff := cmp.Diff(golden.layout(), f.layout()); diff != "" {
 		t.Errorf("layout (-golden +written):\n%s", diff)
 	}
@@ -87,7 +120,7 @@ func TestWhatIsWrittenHasTheGoldenLayout(t *testing.T) {
 
 // layout lists the names and types of the fields in the queue's own documents.
 func (f *fixture) layout() (shapes []string) {
-	for _, group := range []string{"jobs_queue", "jobs_waiting", "jobs_dead"} {
+	for _, group := range []string{"jobs_queue", "jobs_queue_waits", "jobs_dead"} {
 		docs, err := f.client.CollectionGroup(group).Documents(f.ctx).GetAll()
 		f.check(err)
 		for _, doc := range docs {
@@ -97,15 +130,15 @@ func (f *fixture) layout() (shapes []string) {
 		}
 	}
 	slices.Sort(shapes)
-	return shapes
+	return slices.Compact(shapes)
 }
 
 func TestANewerOrForeignFormatIsRefused(t *testing.T) {
 	t.Parallel()
-	for want, version := range map[string]any{"newer version": 2, "something else": firestore.Delete} {
+	for want, version := range map[string]any{"newer version": 3, "something else": firestore.Delete} {
 		t.Run(want, func(t *testing.T) {
 			f := setup(t)
-			f.loadGolden()
+			f.loadGolden(1)
 			for _, path := range []string{"jobs_queue/0", "jobs_dead/0ReadableLetter00000"} {
 				_, err := f.client.Doc(path).Update(f.ctx, []firestore.Update{{Path: "version", Value: version}})
 				f.check(err)
@@ -146,7 +179,10 @@ func TestIndexesSpareTheItemsAndWhatIsQueried(t *testing.T) {
 	for _, o := range spec.FieldOverrides {
 		got = append(got, fmt.Sprint(o.CollectionGroup, ".", o.FieldPath, " ", len(o.Indexes)))
 	}
-	want := []string{"jobs_queue.* 0", "jobs_waiting.* 0", "jobs_dead.* 0", "jobs_receipts.* 0", "jobs_receipts.expires 1"}
+	want := []string{
+		"jobs_queue.* 0", "jobs_queue_waits.* 0", "jobs_waiting.* 0", "jobs_dead.* 0", "jobs_receipts.* 0",
+		"jobs_queue_waits.due 1", "jobs_queue_waits.awaited 1", "jobs_receipts.expires 1",
+	}
 	if diff := cmp.Diff(want, got); diff != "" || len(spec.Indexes) > 0 {
 		t.Errorf("%d composite indexes; overrides (-want +got):\n%s", len(spec.Indexes), diff)
 	}

@@ -123,6 +123,36 @@ func (f *fixture) wantStats(got, want queue.Stats) {
 	}
 }
 
+func (f *fixture) status(q *queue.Queue) queue.Status {
+	f.Helper()
+	status, err := q.Status(f.ctx)
+	f.check(err)
+	return status
+}
+
+func (f *fixture) wantCounts(q *queue.Queue, ready, scheduled, dead int64) {
+	f.Helper()
+	if s := f.status(q); s.Ready != ready || s.Scheduled != scheduled || s.Dead != dead || s.Unordered != 0 {
+		f.Errorf("the status is %+v, want %d ready, %d scheduled and %d dead", s, ready, scheduled, dead)
+	}
+}
+
+// awaitIdle waits until so many listeners are open. An idle Run has one for each shard, and one more.
+func (f *fixture) awaitIdle(listeners int) {
+	f.Helper()
+	f.await("the consumers are idle", func() bool { return f.listeners() == listeners })
+}
+
+// listeners counts those that are open and have had their first snapshot.
+func (f *fixture) listeners() (n int) {
+	for _, call := range f.srv.Calls(firestoretest.Listen) {
+		if !call.Done && call.Usage.Reads > 0 {
+			n++
+		}
+	}
+	return n
+}
+
 func (f *fixture) letters(q *queue.Queue) []*queue.DeadLetter {
 	f.Helper()
 	var all []*queue.DeadLetter

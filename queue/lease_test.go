@@ -3,6 +3,7 @@ package queue_test
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -117,28 +118,35 @@ func TestARunOfRefusedCommitsKeepsTheLease(t *testing.T) {
 	}
 }
 
-func TestAPausedConsumerCannotCommit(t *testing.T) {
-	f := setup(t)
-	f.seed(1)
-	pause := f.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).If(deletes).Times(1))
-	paused := f.start(f.open(&queue.Options{Lease: 5 * time.Minute}).Drain, func(_ context.Context, item *queue.Item) error {
-		return item.Create(f.client.Doc("winners/paused"), fields{})
-	})
-	receive(f, pause.Fired())
+func TestOnlyOneOfTwoHoldersCommitsAnItem(t *testing.T) {
+	t.Parallel()
+	for _, first := range []string{"suspended", "successor"} {
+		t.Run(first, func(t *testing.T) {
+			f := setup(t)
+			f.seed(1)
+			started := make(chan struct{}, 2)
+			proceed := map[string]chan struct{}{"suspended": make(chan struct{}), "successor": make(chan struct{})}
+			consumer := func(name string) *background {
+				defer receive(f, started)
+				return f.start(f.open(&queue.Options{Lease: 5 * time.Minute}).Drain, func(_ context.Context, item *queue.Item) error {
+					started <- struct{}{}
+					<-proceed[name]
+					return errors.Join(count(f.client, item), item.Create(f.client.Doc("winners/"+name), fields{}))
+				})
+			}
+			suspended := consumer("suspended")
+			f.srv.Advance(6 * time.Minute)
+			successor := consumer("successor")
 
-	// The item is untouched when the old commit arrives, so only the fence stops it.
-	f.srv.Advance(6 * time.Minute)
-	successor := f.start(f.open(nil).Drain, func(_ context.Context, item *queue.Item) error {
-		pause.Remove()
-		f.await("the old commit has ended", func() bool {
-			return slices.ContainsFunc(f.srv.Calls(firestoretest.Commit), func(c firestoretest.Call) bool { return deletes(c) && c.Done })
+			close(proceed[first])
+			f.await("the item is deleted", func() bool { return len(f.docs("jobs")) == 0 })
+			close(proceed[map[string]string{"suspended": "successor", "successor": "suspended"}[first]])
+			a, b := suspended.wait(), successor.wait()
+			if winners := f.docs("winners"); len(winners) != 1 || winners[0].Ref.ID != first || a.Handled+b.Handled != 1 || a.Vanished+b.Vanished != 1 {
+				t.Errorf("%d consumers committed; their stats are %+v and %+v", len(winners), a, b)
+			}
+			f.wantTotal(1)
 		})
-		return item.Create(f.client.Doc("winners/successor"), fields{})
-	})
-	f.wantStats(successor.wait(), queue.Stats{Handled: 1})
-	f.wantStats(paused.wait(), queue.Stats{LeasesLost: 1})
-	if winners := f.docs("winners"); len(winners) != 1 || winners[0].Ref.ID != "successor" {
-		t.Errorf("%d consumers committed", len(winners))
 	}
 }
 
@@ -173,34 +181,38 @@ func TestAHungCommitIsSentAgainInTime(t *testing.T) {
 	f.wantTotal(5)
 }
 
-func TestConsumersEvenOutTheShards(t *testing.T) {
-	f := setup(t)
-	opts := &queue.Options{Shards: 6, Lease: 3 * time.Second, MaxPoll: 100 * time.Millisecond}
-	evenAmong := func(consumers int) func() bool {
-		return func() bool {
-			held := map[any]int{}
-			for _, doc := range f.docs("jobs_queue") {
-				held[doc.Data()["owner"]]++
-			}
-			for owner, n := range held {
-				if owner == "" || n != opts.Shards/consumers {
-					return false
-				}
-			}
-			return len(held) == consumers
+// holders counts the shards of each consumer that holds any.
+func (f *fixture) holders(q *queue.Queue) []int {
+	held := map[string]int{}
+	for _, s := range f.status(q).Shards {
+		if s.Holder != "" {
+			held[s.Holder]++
 		}
 	}
-	var seen journal
-	runs := []*background{f.start(f.open(opts).Run, seen.handle)}
-	f.await("one consumer holds all", evenAmong(1))
-	runs = append(runs, f.start(f.open(opts).Run, seen.handle), f.start(f.open(opts).Run, seen.handle))
-	want := f.enqueue(f.open(opts), 60)
-	f.await("each holds two", evenAmong(3))
-	want = append(want, f.enqueue(f.open(opts), 60)...)
+	return slices.Sorted(maps.Values(held))
+}
 
-	// A Drain beside consumers that never let go still sees the end.
-	f.drain(f.open(opts), seen.handle)
-	slices.Sort(want)
+func TestConsumersEvenOutBusyShards(t *testing.T) {
+	f := setup(t)
+	opts := &queue.Options{Shards: 4, Workers: 1, Lease: 2 * time.Second, FetchAhead: 20}
+	q := f.open(opts)
+	want := f.enqueue(q, 400)
+	var seen journal
+	evened := make(chan struct{})
+	h := func(ctx context.Context, item *queue.Item) error {
+		select {
+		case <-evened:
+		case <-time.After(100 * time.Millisecond):
+		}
+		return seen.handle(ctx, item)
+	}
+	runs := []*background{f.start(f.open(opts).Run, h)}
+	f.await("one consumer holds all", func() bool { return slices.Equal(f.holders(q), []int{4}) })
+	runs = append(runs, f.start(f.open(opts).Run, h))
+	f.await("each holds two", func() bool { return slices.Equal(f.holders(q), []int{2, 2}) })
+	close(evened)
+
+	f.drain(q, h) // beside them, it still sees the end
 	if diff := cmp.Diff(want, seen.sorted()); diff != "" {
 		t.Errorf("handled (-want +got):\n%s", diff)
 	}
@@ -208,6 +220,70 @@ func TestConsumersEvenOutTheShards(t *testing.T) {
 		if stats := run.stop(); stats.LeasesLost > 0 {
 			t.Errorf("stats are %+v", stats)
 		}
+	}
+}
+
+func TestALongHandlerDoesNotStallAHandOver(t *testing.T) {
+	f := setup(t)
+	f.seed(1)
+	started, proceed := make(chan struct{}), make(chan struct{})
+	quick, handled := relay()
+	run := f.start(f.open(&queue.Options{Lease: 1500 * time.Millisecond}).Run, func(ctx context.Context, item *queue.Item) error {
+		if item.Ref.ID != jobID(0) {
+			return quick(ctx, item)
+		}
+		close(started)
+		<-proceed
+		return nil
+	})
+	receive(f, started)
+	state := f.client.Doc("jobs_queue/0")
+	asked, err := state.Update(f.ctx, []firestore.Update{{Path: "wantedBy", Value: "another"}})
+	f.check(err)
+	f.await("the holder has seen the request", func() bool { return must(state.Get(f.ctx)).UpdateTime.After(asked.UpdateTime) })
+	f.put("quick", fields{"created": 1})
+	receive(f, handled)
+
+	close(proceed)
+	f.await("the shard is given up", func() bool { return must(state.Get(f.ctx)).Data()["owner"] == "" })
+	f.wantStats(run.stop(), queue.Stats{Handled: 2})
+}
+
+func TestAWriteThatWaitsOnALockHoldsUpOnlyItsItem(t *testing.T) {
+	f := setup(t)
+	const n = 30
+	f.seed(n)
+	locked := f.client.Doc("accounts/locked")
+	must(locked.Set(f.ctx, fields{}))
+	holding, release, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	go func() {
+		ended <- f.client.RunTransaction(f.ctx, func(_ context.Context, tx *firestore.Transaction) error {
+			_, err := tx.Get(locked)
+			close(holding)
+			<-release
+			return err
+		}, firestore.MaxAttempts(1))
+	}()
+	receive(f, holding)
+
+	var seen journal
+	opts := &queue.Options{Lease: 1500 * time.Millisecond, FetchAhead: 20}
+	h := func(ctx context.Context, item *queue.Item) error {
+		if item.Ref.ID == jobID(3) {
+			_ = item.Set(locked, fields{"n": firestore.Increment(1)}, firestore.MergeAll)
+		}
+		return errors.Join(seen.handle(ctx, item), item.Create(f.client.Collection("done").Doc(item.Ref.ID), fields{}))
+	}
+	first, second := f.start(f.open(opts).Drain, h), f.start(f.open(opts).Drain, h)
+	f.await("the others are done", func() bool { return len(f.docs("done")) >= n-1 })
+	close(release)
+	<-ended
+	a, b := first.wait(), second.wait()
+	if diff := cmp.Diff(jobIDs(n), seen.sorted()); diff != "" || a.LeasesLost+b.LeasesLost > 0 || a.Handled+b.Handled != n {
+		t.Errorf("stats are %+v and %+v; handled (-want +got):\n%s", a, b, diff)
+	}
+	if got := must(locked.Get(f.ctx)).Data()["n"]; got != int64(1) {
+		t.Errorf("the blocked write applied %v times", got)
 	}
 }
 
@@ -235,18 +311,23 @@ func TestShutdownFinishesWhatIsInHand(t *testing.T) {
 	f.wantStats(f.drain(f.open(nil), succeed), queue.Stats{Handled: 7})
 }
 
-func TestShutdownCancelsHandlersAfterTheGrace(t *testing.T) {
+func TestAHandlerThatShutdownCutsOffHasMadeAnAttempt(t *testing.T) {
 	f := setup(t)
 	f.seed(1)
 	started := make(chan struct{})
-	run := f.start(f.open(&queue.Options{Grace: 10 * time.Millisecond, MaxAttempts: 1}).Run, func(ctx context.Context, _ *queue.Item) error {
+	run := f.start(f.open(&queue.Options{Grace: 10 * time.Millisecond}).Run, func(ctx context.Context, _ *queue.Item) error {
 		close(started)
 		<-ctx.Done()
 		return ctx.Err()
 	})
 	receive(f, started)
-	f.wantStats(run.stop(), queue.Stats{})
-	f.wantDocs("jobs", 1)
+	f.wantStats(run.stop(), queue.Stats{Retried: 1})
+	f.drain(f.open(nil), func(_ context.Context, item *queue.Item) error {
+		if item.Attempt != 2 {
+			t.Errorf("after being cut off, the item is at attempt %d", item.Attempt)
+		}
+		return nil
+	})
 }
 
 func TestShutdownDoesNotWaitOutAnOutage(t *testing.T) {

@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"context"
 	"fmt"
 	"path"
 	"strconv"
@@ -14,36 +13,38 @@ import (
 	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
-	"github.com/firestorex/firestorex/stale"
 )
 
 // The IDs of the queue's own collections are that of the items' plus a suffix.
 const (
 	stateSuffix    = "_queue"
-	waitingSuffix  = "_waiting"
+	waitsSuffix    = "_queue_waits"
 	deadSuffix     = "_dead"
 	receiptsSuffix = "_receipts"
+	// oldWaitsSuffix is where version 1 of the format kept its wait records.
+	oldWaitsSuffix = "_waiting"
 )
 
 // A Queue is a handle on a stored queue. It is safe for concurrent use, and has
 // nothing to close.
 type Queue struct {
-	client *core.Client
-	own    *core.Client // for calls that are the queue's housekeeping
+	client *core.Client // for the calls that a user asks for
+	own    *core.Client // for the queue's housekeeping
 	opts   Options
 	name   string   // the full name of the user's collection
 	field  []string // opts.OrderBy, split
 	order  []*pb.StructuredQuery_Order
+	// orderUnknown is set by OpenStored if no consumer has stored the order field.
+	orderUnknown bool
 }
 
 // Open returns the queue whose items are the documents of coll. It makes no
 // call. The queue's own state goes in collections beside coll, never in it.
 func Open(c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (*Queue, error) {
 	client, err := core.Of(c)
-	if err != nil {
-		return nil, fmt.Errorf("queue: %w", err)
+	if err == nil {
+		coll, err = client.Collection(coll)
 	}
-	coll, err = client.Collection(coll)
 	if err != nil {
 		return nil, fmt.Errorf("queue: %w", err)
 	}
@@ -52,8 +53,8 @@ func Open(c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (*
 		return nil, err
 	}
 	q := &Queue{client: client, own: client.Own(), opts: o, name: coll.Path}
-	if err := ids.Validate(coll.ID + receiptsSuffix); err != nil {
-		return nil, fmt.Errorf("queue: the collection's ID leaves no room for the suffix %q: %w", receiptsSuffix, err)
+	if err := ids.Validate(coll.ID + waitsSuffix); err != nil {
+		return nil, fmt.Errorf("queue: the collection's ID leaves no room for the suffix %q: %w", waitsSuffix, err)
 	}
 	if q.field, err = query.SplitPath(o.OrderBy); err == nil {
 		err = query.CheckNames(q.field...)
@@ -67,55 +68,66 @@ func Open(c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (*
 	return q, nil
 }
 
-// ascending returns the full order of a query by one field.
-func ascending(fieldPath string) []*pb.StructuredQuery_Order {
-	return query.Order(&pb.StructuredQuery{OrderBy: []*pb.StructuredQuery_Order{{
-		Field:     &pb.StructuredQuery_FieldReference{FieldPath: fieldPath},
-		Direction: pb.StructuredQuery_ASCENDING,
-	}}})
-}
-
-// Indexes returns the index that consumers read, which is the ascending one of
-// the order field, and exemptions that make the queue's own collections cheaper.
-// The queue works with the automatic indexes, and needs no composite index.
+// Indexes returns the single-field indexes that the queue reads, and exemptions
+// that make its own collections cheaper. The queue works with the automatic
+// indexes, and needs no composite index.
 func (q *Queue) Indexes() indexes.Spec {
-	spec := indexes.Spec{Required: []indexes.RequiredIndex{indexes.RequireOrder(path.Base(q.name), q.opts.OrderBy, indexes.Ascending)}}
-	for _, suffix := range []string{stateSuffix, waitingSuffix, deadSuffix, receiptsSuffix} {
+	id := q.id()
+	spec := indexes.Spec{Required: []indexes.RequiredIndex{indexes.RequireOrder(id, q.opts.OrderBy, indexes.Ascending)}}
+	for _, suffix := range []string{stateSuffix, waitsSuffix, oldWaitsSuffix, deadSuffix, receiptsSuffix} {
+		spec.FieldOverrides = append(spec.FieldOverrides,
+			indexes.FieldOverride{CollectionGroup: id + suffix, FieldPath: "*", Indexes: []indexes.FieldIndex{}})
+	}
+	for _, read := range []struct{ suffix, field string }{
+		{waitsSuffix, dueField}, {waitsSuffix, awaitedField}, {receiptsSuffix, core.ReceiptExpiry},
+	} {
+		spec.Required = append(spec.Required, indexes.RequireOrder(id+read.suffix, read.field, indexes.Ascending))
 		spec.FieldOverrides = append(spec.FieldOverrides, indexes.FieldOverride{
-			CollectionGroup: path.Base(q.name) + suffix,
-			FieldPath:       "*",
-			Indexes:         []indexes.FieldIndex{},
+			CollectionGroup: id + read.suffix,
+			FieldPath:       read.field,
+			Indexes:         []indexes.FieldIndex{{QueryScope: indexes.Collection, Order: indexes.Ascending}},
 		})
 	}
-	spec.FieldOverrides = append(spec.FieldOverrides, indexes.FieldOverride{
-		CollectionGroup: path.Base(q.name) + receiptsSuffix,
-		FieldPath:       core.ReceiptExpiry,
-		Indexes:         []indexes.FieldIndex{{QueryScope: indexes.Collection, Order: indexes.Ascending}},
-	})
 	return spec
+}
+
+// id returns the ID of the user's collection.
+func (q *Queue) id() string { return path.Base(q.name) }
+
+// wrap names the queue in err, which may be nil.
+func (q *Queue) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("queue: %s: %w", q.id(), err)
 }
 
 // A shard is one of a queue's collections of items, with the full names of all
 // that belongs to it.
 type shard struct {
+	number   int
 	items    string // collection
+	waits    string // collection, with the same parent as items so that one listener follows both
 	state    string // document
-	waiting  string // collection
 	receipts string // collection
+	oldWaits string // collection
 }
 
 // shard returns shard n. The first is the user's own collection. The others
 // share its ID, and so its index settings.
 func (q *Queue) shard(n int) shard {
-	id := path.Base(q.name)
 	state := q.name + stateSuffix + "/" + strconv.Itoa(n)
-	items := state + "/" + id
-	s := shard{items: items, state: state, waiting: items + waitingSuffix, receipts: items + receiptsSuffix}
+	inner := state + "/" + q.id()
+	s := shard{number: n, items: inner, state: state, receipts: inner + receiptsSuffix, oldWaits: inner + oldWaitsSuffix}
 	if n == 0 {
 		s.items = q.name
 	}
+	s.waits = s.items + waitsSuffix
 	return s
 }
 
-// own returns the context for the queue's own calls.
-func own(ctx context.Context) context.Context { return stale.Strong(ctx) }
+// shardNumber reads the ID of a shard's state.
+func shardNumber(id string) (int, bool) {
+	n, err := strconv.Atoi(id)
+	return n, err == nil && n >= 0 && n < MaxShards && strconv.Itoa(n) == id
+}

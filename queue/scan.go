@@ -1,86 +1,95 @@
 package queue
 
 import (
-	"slices"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"github.com/cenkalti/backoff/v4"
 
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
 const (
-	minPoll = 50 * time.Millisecond
-
-	// A sweep steps over every item that was deleted and pays to read every one
-	// that waits. Each of them puts the next sweep off by this much, which keeps
-	// that work in proportion to the time spent.
+	// A sweep steps over every item that was deleted. Each of them puts the next
+	// sweep off by this much, which keeps that work in proportion to the time spent.
 	sweepDelayPerDeleted = time.Millisecond
-	sweepDelayPerWaiting = 100 * time.Millisecond
 	maxSweepDelay        = 15 * time.Minute
+
+	// kindMemory is the number of items after which a kind of order value that none
+	// of them had is taken to have stopped coming.
+	kindMemory = 100
 )
 
-// A poller gives ever longer waits until it is reset.
-type poller = *backoff.ExponentialBackOff
-
-func newPoller(longest time.Duration) poller {
-	return backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(min(minPoll, longest)),
-		backoff.WithMultiplier(2),
-		backoff.WithRandomizationFactor(0),
-		backoff.WithMaxInterval(longest),
-		backoff.WithMaxElapsedTime(0),
-	)
-}
-
-// after returns the position just after an item.
-func (q *Queue) after(doc *pb.Document) *pb.Cursor {
+// position returns the place just before or just after an item in the queue's order.
+func (q *Queue) position(doc *pb.Document, before bool) *pb.Cursor {
 	values, _ := query.Position(q.order, doc)
-	return &pb.Cursor{Values: values}
+	return &pb.Cursor{Values: values, Before: before}
 }
 
 // A span is a stretch of a shard's order. A nil end is open.
 type span struct{ from, to *pb.Cursor }
 
-// A scanner decides which span of a shard to read next, and when.
+// A scanner decides which span of a shard to read next.
 //
 // It reads forward from its head, so it steps over no item that it has deleted.
 // But items also turn up behind the head. For those that are a little late it
-// goes over each stretch twice more, a Lag apart, and for the rest it sweeps
-// from the very beginning now and then.
+// reads each stretch twice more, a Lag apart, and for the rest it sweeps from the
+// very beginning now and then.
+//
+// Once it has read to the end, the head goes back to where new items are
+// expected, which is after the item that was found last. If order values of
+// several kinds have come of late, it goes to the kind that sorts first. So one
+// value of another type, or from a fast clock, does not strand those that follow.
 type scanner struct {
-	opts     *Options
+	q        *Queue
 	head     *pb.Cursor
-	caughtUp bool          // the last read forward reached the end
-	headTime time.Time     // when one last did, on the server's clock
-	behind   *span         // what is left of a recheck or a sweep
-	marks    [2]*pb.Cursor // the head at the last two rechecks
+	caughtUp bool      // the last read forward reached the end
+	readTime time.Time // when one last did, on the server's clock
+	behind   *span     // what is left of a sweep behind a backlog
 
-	poll        poller
-	nextPoll    time.Time
+	found  int                    // counts the items found
+	latest map[valueKind]sighting // the last item found of each kind
+
+	marks       [2]*pb.Cursor // the head at the last two rechecks
 	nextRecheck time.Time
 	lastSweep   time.Time
 }
 
-func newScanner(opts *Options, start *pb.Cursor) scanner {
-	return scanner{
-		opts:        opts,
-		head:        start,
-		poll:        newPoller(opts.MaxPoll),
-		nextRecheck: time.Now().Add(opts.Lag),
-		lastSweep:   time.Now(),
-	}
+// A valueKind is the type of an order value. Times in the future are a kind of their own.
+type valueKind struct {
+	kind   wire.Kind
+	future bool
 }
 
-// due returns when the scanner next has something to read.
-func (s *scanner) due() time.Time {
-	if s.behind != nil || !s.caughtUp {
-		return time.Time{}
+func kindOf(v *pb.Value, now time.Time) valueKind {
+	m := v.ProtoReflect()
+	field := m.WhichOneof(m.Descriptor().Oneofs().Get(0))
+	if field == nil || wire.Kind(field.Number()) == wire.DoubleKind {
+		return valueKind{kind: wire.IntegerKind} // numbers sort together
 	}
-	return s.nextPoll
+	return valueKind{wire.Kind(field.Number()), v.GetTimestampValue().AsTime().After(now)}
 }
+
+// A sighting is the position after an item, and the value of scanner.found by then.
+type sighting struct {
+	after *pb.Cursor
+	found int
+}
+
+// newScanner returns a scanner that reads from start. stored is the shard's state,
+// whose checkpoint tells what kind of values came before.
+func newScanner(q *Queue, start *pb.Cursor, stored state) *scanner {
+	now := time.Now()
+	s := &scanner{q: q, head: start, latest: map[valueKind]sighting{}, nextRecheck: now.Add(q.opts.Lag), lastSweep: now}
+	if stored.checkpoint != nil {
+		s.latest[kindOf(stored.checkpoint.GetValues()[0], stored.readTime)] = sighting{after: stored.checkpoint}
+	}
+	return s
+}
+
+// unfinished reports whether there is more to read without waiting for new items.
+func (s *scanner) unfinished() bool { return s.behind != nil || !s.caughtUp }
 
 func (s *scanner) next() span {
 	if s.behind != nil {
@@ -89,97 +98,101 @@ func (s *scanner) next() span {
 	return span{from: s.head}
 }
 
-// advance takes note of the page that the span from next gave. end is the
-// position after its last item, and fresh says that some were not yet in hand.
-func (s *scanner) advance(p page, end *pb.Cursor, fresh bool) {
-	if fresh {
-		s.poll.Reset()
+// advance takes note of the page that the span from next gave. found holds those of
+// its items that were not in the buffer yet.
+func (s *scanner) advance(page core.Page, found []*pb.Document) {
+	last := map[valueKind]*pb.Document{}
+	for _, doc := range found {
+		value, _ := wire.Field(doc, s.q.field)
+		last[kindOf(value, page.ReadTime)] = doc
 	}
+	s.found += len(found)
+	for kind, doc := range last {
+		s.latest[kind] = sighting{s.q.position(doc, false), s.found}
+	}
+
 	switch {
-	case s.behind != nil && p.more:
-		s.behind.from = end
+	case s.behind != nil && page.More:
+		s.behind.from = page.End
 	case s.behind != nil:
 		s.behind = nil
 	default:
-		if s.headTime.IsZero() {
-			// Nothing is late for a backlog, so only its last page is rechecked.
+		if s.readTime.IsZero() {
+			// Nothing is late for a backlog, so only its last page is read again.
 			s.marks = [2]*pb.Cursor{s.head, s.head}
 		}
-		if end != nil {
-			s.head = end
-		}
-		if s.caughtUp = !p.more; s.caughtUp {
-			s.headTime, s.nextPoll = p.readTime, time.Now().Add(s.poll.NextBackOff())
+		if s.head, s.caughtUp = page.End, !page.More; s.caughtUp {
+			s.readTime = page.ReadTime
+			s.moveToExpected()
 		}
 	}
 }
 
-// recheck plans, if it is time, another look at what was read lately.
+// moveToExpected moves the head to where new items are expected.
+func (s *scanner) moveToExpected() {
+	var lowest *pb.Cursor
+	for kind, seen := range s.latest {
+		if s.found-seen.found > kindMemory {
+			delete(s.latest, kind)
+		} else if lowest == nil || query.Compare(seen.after.GetValues()[0], lowest.GetValues()[0]) < 0 {
+			lowest = seen.after
+		}
+	}
+	if lowest != nil {
+		s.head = lowest
+	}
+}
+
+// recheck goes back, if it is time, to read again what was read lately.
 func (s *scanner) recheck(now time.Time) {
-	if s.behind != nil || !s.caughtUp || now.Before(s.nextRecheck) {
+	if s.unfinished() || now.Before(s.nextRecheck) {
 		return
+	}
+	mark := s.head
+	if mark != nil && kindOf(mark.GetValues()[0], s.readTime).future {
+		mark = beforeTime(s.readTime.Add(-s.q.opts.Lag)) // where items from a right clock land
 	}
 	if s.marks[0] != s.head {
-		s.behind = &span{s.marks[0], s.head}
+		s.head, s.caughtUp = s.marks[0], false
 	}
-	s.marks = [2]*pb.Cursor{s.marks[1], s.mark()}
-	s.nextRecheck = now.Add(s.opts.Lag)
+	s.marks = [2]*pb.Cursor{s.marks[1], mark}
+	s.nextRecheck = now.Add(s.q.opts.Lag)
 }
 
-// mark returns the head, unless an item from a fast clock has drawn that into
-// the future, so that punctual items now land behind it.
-func (s *scanner) mark() *pb.Cursor {
-	if s.head != nil && s.head.GetValues()[0].GetTimestampValue().AsTime().After(s.headTime) {
-		return &pb.Cursor{Values: []*pb.Value{wire.Time(s.headTime.Add(-s.opts.Lag))}, Before: true}
-	}
-	return s.head
+func (s *scanner) sweepDue(now time.Time, deleted int) bool {
+	delay := min(time.Duration(deleted)*sweepDelayPerDeleted, maxSweepDelay)
+	return s.behind == nil && now.Sub(s.lastSweep) >= max(s.q.opts.Sweep, delay)
 }
 
-// sweep plans, if it is time, a look at everything up to end.
-func (s *scanner) sweep(now time.Time, end *pb.Cursor, deleted, waiting int) bool {
-	delay := time.Duration(deleted)*sweepDelayPerDeleted + time.Duration(waiting)*sweepDelayPerWaiting
-	if s.behind != nil || now.Sub(s.lastSweep) < max(s.opts.Sweep, min(delay, maxSweepDelay)) {
-		return false
-	}
-	s.lastSweep = now
-	if end != nil {
+// sweep starts to read from the very beginning: up to end, or else all the way.
+func (s *scanner) sweep(now time.Time, end *pb.Cursor) {
+	if s.lastSweep = now; end != nil {
 		s.behind = &span{to: end}
-	}
-	return true
-}
-
-// progress follows the pages read forward. The checkpoint passes a page when it
-// and all before it are settled, so that a successor goes on in order.
-type progress struct {
-	checkpoint *pb.Cursor
-	open       []*stretch
-}
-
-// A stretch is a page with items that are not yet settled.
-type stretch struct {
-	end       *pb.Cursor
-	unsettled int
-}
-
-func (p *progress) begin(end *pb.Cursor) *stretch {
-	s := &stretch{end: end, unsettled: 1} // until the caller has counted its items
-	p.open = append(p.open, s)
-	return s
-}
-
-// settle counts off one item of s, which may be nil.
-func (p *progress) settle(s *stretch) {
-	if s == nil {
-		return
-	}
-	if s.unsettled--; s.unsettled > 0 {
-		return
-	}
-	i := slices.Index(p.open, s)
-	if i == 0 {
-		p.checkpoint = s.end
 	} else {
-		p.open[i-1].end = s.end
+		s.head, s.caughtUp = nil, false
 	}
-	p.open = slices.Delete(p.open, i, i+1)
+}
+
+// dueInterval is how often a shard worker asks for the wait records that have fallen due.
+const dueInterval = time.Second
+
+// A dueScanner decides which wait records to read next. Each pass reads those that
+// have fallen due since a little before the last pass.
+type dueScanner struct {
+	from     *pb.Cursor
+	until    time.Time // the end of the pass under way, on the server's clock, or zero
+	nextPass time.Time
+	passes   int  // that are complete
+	sweep    bool // the next pass starts at the very beginning
+}
+
+func (s *dueScanner) advance(page core.Page, until time.Time, lag time.Duration) {
+	if page.More {
+		s.from, s.until = page.End, until
+		return
+	}
+	s.from, s.until, s.nextPass = beforeTime(until.Add(-lag)), time.Time{}, time.Now().Add(dueInterval)
+	if s.passes++; s.sweep {
+		s.from, s.sweep = nil, false
+	}
 }
