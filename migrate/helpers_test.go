@@ -28,6 +28,8 @@ type (
 
 const statePath = "admin/move"
 
+var openRamp = firestorex.Config{Ramp: ramp.Options{Start: 1e6}}
+
 // A world is a server with the collections "old" and "new".
 type world struct {
 	*testing.T
@@ -38,7 +40,7 @@ type world struct {
 func newWorld(t *testing.T) world {
 	t.Parallel()
 	srv := firestoretest.New(t)
-	return world{t, srv, srv.ClientWithConfig(t, firestorex.Config{Ramp: ramp.Options{Start: 1e6}})}
+	return world{t, srv, srv.ClientWithConfig(t, openRamp)}
 }
 
 func (w world) must(err error) {
@@ -53,6 +55,21 @@ func (w world) refused(err error, want string) {
 	if err == nil || !strings.HasPrefix(err.Error(), "migrate: ") || !strings.Contains(err.Error(), want) {
 		w.Errorf("got %v, want an error with %q", err, want)
 	}
+}
+
+// failedAt checks that err is about the document at path, and does not quote its ID.
+func (w world) failedAt(err error, path, want string) {
+	w.Helper()
+	w.refused(err, want)
+	if failure, ok := errors.AsType[*migrate.DocumentError](err); !ok || failure.Path != path || strings.Contains(err.Error(), path) {
+		w.Errorf("got %v (%+v), want a failure of %s that keeps the ID out of its text", err, failure, path)
+	}
+}
+
+// elsewhere returns w with a client of its own, as another process would have.
+func (w world) elsewhere() world {
+	w.client = w.srv.ClientWithConfig(w, openRamp)
+	return w
 }
 
 // process returns a new handle, with a short Refresh unless opts has one.
@@ -87,7 +104,9 @@ func in(p migrate.Phase) func(migrate.Status) bool {
 func docID(i int) string { return fmt.Sprintf("doc%05d", i) }
 
 // seed fills the old collection with sequential IDs.
-func (w world) seed(n int) contents {
+func (w world) seed(n int) contents { return w.seedAs(n, docID) }
+
+func (w world) seedAs(n int, docID func(int) string) contents {
 	w.Helper()
 	writer, err := bulk.NewWriter(w.Context(), w.client, nil)
 	w.must(err)
@@ -162,9 +181,9 @@ func increment(snap *firestore.DocumentSnapshot) (any, error) {
 	return fields{"n": snap.Data()["n"].(int64) + 1}, nil
 }
 
-// isBackfill reports whether a call is a commit of copies, as opposed to a write
-// by the application, which has no precondition, or a checkpoint.
-func isBackfill(call firestoretest.Call) bool {
+// isCopy reports whether a call is a commit of Run's copies, as opposed to a
+// write by the application or a checkpoint.
+func isCopy(call firestoretest.Call) bool {
 	commit, ok := call.Request.(*pb.CommitRequest)
 	return ok && commit.Writes[len(commit.Writes)-1].UpdateMask != nil
 }

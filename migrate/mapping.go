@@ -1,27 +1,22 @@
 package migrate
 
 import (
-	"errors"
-	"fmt"
 	"strings"
-	"time"
 
-	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/core"
-	"github.com/firestorex/firestorex/internal/redact"
-	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
-// pairFor returns the pair for an ID that the application gave.
-func (m *Migration) pairFor(id string) (*pair, error) {
-	if err := ids.Validate(id); err != nil {
-		return nil, err
-	}
-	return m.pairAt(m.from.Doc(id).Path)
+// fields is the data of a document.
+type fields = map[string]*pb.Value
+
+// oldName checks an ID that the application gave, and returns its full name in
+// the old collection.
+func (m *Migration) oldName(id string) (string, error) {
+	return m.from.Path + "/" + id, ids.Validate(id)
 }
 
 // pairAt returns the pair of the document with this full name, on either side.
@@ -31,19 +26,22 @@ func (m *Migration) pairAt(name string) (*pair, error) {
 	if isNew {
 		here, there, forth, back = there, here, back, forth
 	}
-	id, _, nested := strings.Cut(strings.TrimPrefix(name, here.Path+"/"), "/")
+	id, below, nested := strings.Cut(strings.TrimPrefix(name, here.Path+"/"), "/")
 	if nested && !isNew && !m.opts.Subcollections {
-		return nil, fmt.Errorf("%s is in a subcollection, which would be left behind; set Options.Subcollections to copy it", wire.Relative(name))
+		return nil, documentErrorf(name, "%w", refusef("it is in a subcollection, which would be left behind; set Options.Subcollections to copy it"))
 	}
 	otherID, err := mapID(id, forth, back)
 	if err != nil {
-		return nil, fmt.Errorf("%s has no ID in %s: %w", wire.Relative(name), wire.Relative(there.Path), err)
+		return nil, documentErrorf(name, "it has no ID in %s: %w", there.ID, err)
 	}
-	other := there.Doc(otherID).Path + strings.TrimPrefix(name, here.Doc(id).Path)
+	other := there.Path + "/" + otherID
+	if nested {
+		other += "/" + below
+	}
 	if isNew {
-		name, other = other, name
+		name, other, id = other, name, otherID
 	}
-	return &pair{old: side{name: name}, new: side{name: other}, nested: nested}, nil
+	return &pair{id: id, old: side{name: name}, new: side{name: other}, nested: nested}, nil
 }
 
 // mapID applies forth, and proves by coming back that no other ID maps to the result.
@@ -63,69 +61,52 @@ func mapID(id string, forth, back func(string) (string, error)) (string, error) 
 		return "", err
 	}
 	if again != id {
-		return "", fmt.Errorf("it maps to %q, which maps back to %q; NewID and OldID must reverse each other", mapped, again)
+		return "", core.Invalid("its ID does not come back as it was; NewID and OldID must reverse each other")
 	}
 	return mapped, nil
 }
 
-// forward returns what the new side of p holds when the old side holds fields.
-func (m *Migration) forward(p *pair, fields map[string]*pb.Value) (*pb.Document, error) {
-	if m.opts.Transform != nil && !p.nested {
-		var err error
-		if fields, err = m.reshape(p, fields, m.opts.Transform); err != nil {
-			return nil, fmt.Errorf("transforming %s: %w", p.path(), err)
+// reshapes reports whether the two sides of p have different shapes.
+func (m *Migration) reshapes(p *pair) bool { return m.opts.Transform != nil && !p.nested }
+
+// transform returns data, which has the old shape, in the new one.
+func (m *Migration) transform(p *pair, data fields) (fields, error) {
+	return m.reshape(p, data, "Transform", m.opts.Transform)
+}
+
+// restore returns data, which has the new shape, in the old one.
+func (m *Migration) restore(p *pair, data fields) (fields, error) {
+	return m.reshape(p, data, "Restore", m.opts.Restore)
+}
+
+// reshape passes data through one of the application's functions. The result is
+// as the server would store it, so it can be compared with what is read.
+func (m *Migration) reshape(p *pair, data fields, option string, f func(string, map[string]any) (map[string]any, error)) (_ fields, err error) {
+	if !m.reshapes(p) {
+		return data, nil
+	}
+	defer func() {
+		if err != nil {
+			err = documentErrorf(p.old.name, "%s: %w", option, err)
 		}
+	}()
+	values := map[string]any{}
+	if err := m.client.Codec().Unmarshal(&pb.Document{Name: p.old.name, Fields: data}, &values); err != nil {
+		return nil, err
 	}
-	return &pb.Document{Name: p.new.name, Fields: fields}, nil
-}
-
-// reshape passes the fields of a document through Transform or Restore.
-func (m *Migration) reshape(p *pair, fields map[string]*pb.Value, f func(string, map[string]any) (map[string]any, error)) (map[string]*pb.Value, error) {
-	snap := m.client.Snapshot(&pb.Document{Name: p.old.name, Fields: fields}, time.Time{})
-	data, err := f(snap.Ref.ID, snap.Data())
+	if values, err = f(p.id, values); err != nil {
+		return nil, err
+	}
+	if values == nil {
+		return nil, core.Invalid("the result is a nil map")
+	}
+	write, err := m.client.Codec().Set(p.old.name, values)
 	if err != nil {
 		return nil, err
 	}
-	if data == nil {
-		return nil, errors.New("the result is a nil map")
+	if transforms := write.GetUpdateTransforms(); len(transforms) > 0 {
+		return nil, core.Invalid("the server would set %s, so the copy could not be verified; give it a value", transforms[0].GetFieldPath())
 	}
-	write, err := encode(snap.Ref, data)
-	if err != nil {
-		return nil, err
-	}
-	return write.GetUpdate().Fields, requireValues(write)
-}
-
-// requireValues refuses a write that leaves the value of a field to the server.
-func requireValues(write *pb.Write) error {
-	if len(write.UpdateTransforms) > 0 {
-		return core.Invalid("the server would set %s, which cannot be combined with Transform; give it a value", write.UpdateTransforms[0].FieldPath)
-	}
-	return nil
-}
-
-// encode returns the write that replaces a document with data, as it will be stored.
-func encode(ref *firestore.DocumentRef, data any) (*pb.Write, error) {
-	write, err := sdk.Encode(func(tx *firestore.Transaction) error { return tx.Set(ref, data) })
-	if err != nil {
-		return nil, core.Invalid("cannot encode a document: %s", redact.Values(err))
-	}
-	for _, v := range write.GetUpdate().Fields {
-		cutToMicroseconds(v)
-	}
-	return write, nil
-}
-
-// cutToMicroseconds rounds the times in v as the server does. Otherwise the
-// result of Transform would differ from its stored copy.
-func cutToMicroseconds(v *pb.Value) {
-	if t := v.GetTimestampValue(); t != nil {
-		v.ValueType = wire.Time(t.AsTime().Truncate(time.Microsecond)).ValueType
-	}
-	for _, element := range v.GetArrayValue().GetValues() {
-		cutToMicroseconds(element)
-	}
-	for _, field := range v.GetMapValue().GetFields() {
-		cutToMicroseconds(field)
-	}
+	doc, err := wire.Unpack(write.GetUpdate())
+	return doc.GetFields(), err
 }

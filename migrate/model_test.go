@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"cloud.google.com/go/firestore"
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -22,10 +23,19 @@ import (
 // An app is one process of the application. It owns some IDs, so it knows what
 // each must hold.
 type app struct {
-	m     *migrate.Migration
-	rand  *rand.Rand
-	ids   []string
-	model contents
+	m      *migrate.Migration
+	repo   *firestorex.Repo[fields]
+	client *firestorex.Client
+	rand   *rand.Rand
+	ids    []string
+	model  contents
+}
+
+func (w world) app(opts migrate.Options, seed, stream uint64) *app {
+	m := w.process(opts)
+	repo, err := migrate.NewRepo[fields](m)
+	w.must(err)
+	return &app{m: m, repo: repo, client: w.client, rand: rand.New(rand.NewPCG(seed, stream)), model: contents{}}
 }
 
 // step does one random operation and checks its result against the model.
@@ -33,7 +43,7 @@ func (a *app) step(ctx context.Context) error {
 	id := a.ids[a.rand.IntN(len(a.ids))]
 	before, after := a.model[id], fields{"n": a.rand.Int64N(1 << 40)}
 	var err error
-	switch a.rand.IntN(5) {
+	switch a.rand.IntN(7) {
 	case 0:
 		err = a.m.Set(ctx, id, after)
 	case 1:
@@ -47,6 +57,15 @@ func (a *app) step(ctx context.Context) error {
 			return expect(err, codes.NotFound)
 		}
 		after = fields{"n": before["n"].(int64) + 1}
+	case 4:
+		if err = a.repo.Update(ctx, id, firestore.Update{Path: "n", Value: firestore.Increment(2)}); before == nil {
+			return expect(err, codes.NotFound)
+		}
+		after = fields{"n": before["n"].(int64) + 2}
+	case 5:
+		err = a.client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
+			return errors.Join(a.repo.In(tx).Set(id, fields{"n": 0}), a.repo.In(tx).Update(id, firestore.Update{Path: "n", Value: after["n"]}))
+		})
 	default:
 		return a.check(ctx, id, before)
 	}
@@ -127,17 +146,17 @@ func TestMigrationEndsEqualToTheModel(t *testing.T) {
 			seeded := w.seed(300)
 			apps := make([]*app, 3)
 			for i := range apps {
-				apps[i] = &app{m: w.process(opts), rand: rand.New(rand.NewPCG(uint64(seed), uint64(i))), model: contents{}}
+				apps[i] = w.elsewhere().app(opts, uint64(seed), uint64(i))
 			}
 			for i := range 330 {
 				a := apps[i%len(apps)]
 				a.ids = append(a.ids, docID(i))
 				a.remember(docID(i), seeded[docID(i)])
 			}
-			w.srv.Inject(firestoretest.LoseReply().Chance(0.04))
+			w.srv.Inject(firestoretest.LoseReply().ReleaseLocks().Chance(0.04))
 			w.srv.Inject(firestoretest.Reject(codes.Unavailable).Chance(0.02))
-			w.srv.Inject(firestoretest.Cut(10).Chance(0.05))
-			w.srv.Inject(firestoretest.Stall(20 * time.Millisecond).If(isBackfill)) // widens the race with the apps
+			w.srv.Inject(firestoretest.Cut(10).ReleaseLocks().Chance(0.05))
+			w.srv.Inject(firestoretest.Stall(20 * time.Millisecond).If(isCopy)) // widens the race with the apps
 
 			ctx, operator := t.Context(), w.process(opts)
 			crashAt := func(phases ...migrate.Phase) {

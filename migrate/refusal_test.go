@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/firestore"
+	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/migrate"
@@ -33,9 +34,11 @@ func TestNewRefuses(t *testing.T) {
 		{"Restore", a, b, migrate.Options{Transform: reshaping.Transform}},
 		{"Refresh", a, b, migrate.Options{Refresh: -1}},
 		{"Step", a, b, migrate.Options{Step: -1}},
+		{"MaxHold", a, b, migrate.Options{MaxHold: -1}},
 	} {
 		_, err := migrate.New(c, bad.from, bad.to, &bad.opts)
 		w.refused(err, bad.want)
+		w.must(expect(err, codes.InvalidArgument))
 	}
 	_, err := migrate.New(nil, a, b, nil)
 	w.refused(err, "client is nil")
@@ -62,7 +65,7 @@ func TestTargetMustStartEmpty(t *testing.T) {
 	w := newWorld(t)
 	w.bypass("new/ghost/posts/p", fields{})
 	m := w.process(migrate.Options{})
-	w.refused(m.Run(t.Context()), "must start empty, but holds new/ghost/posts/p")
+	w.refused(m.Run(t.Context()), "must start empty")
 	w.refused(m.Set(t.Context(), "a", fields{}), "must start empty")
 	w.holds("old", contents{})
 }
@@ -76,13 +79,13 @@ func TestIDsThatWouldCollide(t *testing.T) {
 	w.must(m.Set(t.Context(), "ada", fields{"n": "first"}))
 	w.refused(m.Set(t.Context(), "Ada", fields{"n": "second"}), "must reverse each other")
 	w.bypass("old/aDa", fields{"n": "third"})
-	w.refused(m.Run(t.Context()), "old/aDa has no ID in new")
+	w.failedAt(m.Run(t.Context()), "old/aDa", "has no ID in new")
 	w.holds("new", contents{"ADA": {"n": "first"}})
 }
 
 func TestProcessesMustAgree(t *testing.T) {
 	w := newWorld(t)
-	w.status(w.process(migrate.Options{}))
+	w.must(w.process(migrate.Options{}).Set(t.Context(), "a", fields{}))
 	w.refused(w.process(reshaping).Set(t.Context(), "a", fields{}), "belongs to the migration")
 
 	start := func(from string) error {
@@ -97,16 +100,15 @@ func TestProcessesMustAgree(t *testing.T) {
 func TestTransformsThatCannotBeVerified(t *testing.T) {
 	w := newWorld(t)
 	w.seed(1)
-	w.refused(w.process(reshaping).Set(t.Context(), "a", fields{"at": firestore.ServerTimestamp}), "the server would set at")
 	for want, transform := range map[string]func(string, fields) (fields, error){
-		"old/doc00000: broken":    func(string, fields) (fields, error) { return nil, errors.New("broken") },
+		"Transform: broken":       func(string, fields) (fields, error) { return nil, errors.New("broken") },
 		"nil map":                 func(string, fields) (fields, error) { return nil, nil },
 		"the server would set at": func(string, fields) (fields, error) { return fields{"at": firestore.ServerTimestamp}, nil },
-		"copying old/doc00000":    func(string, fields) (fields, error) { return fields{"blob": make([]byte, 2<<20)}, nil },
+		"writing it":              func(string, fields) (fields, error) { return fields{"blob": make([]byte, 2<<20)}, nil },
 	} {
 		opts := reshaping
 		opts.Transform = transform
-		w.refused(w.process(opts).Run(t.Context()), want)
+		w.failedAt(w.process(opts).Run(t.Context()), "old/doc00000", want)
 	}
 	opts := reshaping
 	opts.Transform = func(string, fields) (fields, error) { return fields{"at": time.Now()}, nil }

@@ -7,28 +7,26 @@ import (
 	"github.com/googleapis/gax-go/v2"
 )
 
-// ErrRolledBack is what [Migration.Run] returns after a rollback.
-var ErrRolledBack = errors.New("migrate: the migration was rolled back; call Restart to try again")
-
-// shares are the steps by which reads move, in percent. These bound the harm
-// that a mistake can do; keepWithinRamp bounds the load.
+// shares are the steps by which reads move, in percent. They bound the harm
+// that a mistake can do. The ramp bounds the load.
 var shares = []int{10, 25, 50, 100}
 
 // Run takes the migration from wherever it stands to [Finished]. Call it once
 // every process writes through a Migration. When it returns nil, the new
-// collection is complete and every process reads it alone.
+// collection was found complete and every process reads it.
 //
 // Run checkpoints as it goes, so after an error or a crash any process can call
 // it again. Several may run at once, which is safe but no faster.
 //
 // If the two sides differ, Run sends reads back to the old collection and
-// returns a [*DifferenceError]; see [Migration.Repair].
+// returns a [*DifferenceError]; see [Migration.Repair]. A document that cannot
+// be moved gives a [*DocumentError].
 func (m *Migration) Run(ctx context.Context) error {
-	// Each pass does one round and saves the result. If another process has
-	// saved first, the next pass goes on from what that one saved.
+	// Each iteration does one round and saves the result. If another process has
+	// saved first, the next one goes on from what that process saved.
 	var reported Status
 	for size := firstRound; ; size = min(2*size, maxRound) {
-		s, err := m.load(ctx)
+		s, err := m.loadOrStart(ctx)
 		if err != nil {
 			return wrap(err)
 		}
@@ -37,16 +35,18 @@ func (m *Migration) Run(ctx context.Context) error {
 			m.opts.Progress(now)
 		}
 		switch s.Phase {
-		case Surveying:
-			err = m.survey(ctx, s, size)
+		case NotStarted, Surveying:
+			err = m.surveyRound(ctx, s, size)
 		case Copying:
-			err = m.sweep(ctx, s, m.paced(size), backfill, Shifting)
+			err = m.passRound(ctx, s, m.copying(), size, Shifting)
 		case Shifting:
-			err = m.shift(ctx, s)
+			err = m.shiftReads(ctx, s)
 		case Verifying:
-			err = m.sweep(ctx, s, m.paced(size), always(report), Finished)
-		case Finished, Retired:
-			return wrap(s.outlast(ctx))
+			err = m.passRound(ctx, s, m.comparison(), size, Finished)
+		case Finished:
+			return wrap(m.confirmFinished(ctx, s))
+		case Retired:
+			return wrap(s.waitUntilKnown(ctx))
 		case RolledBack:
 			return ErrRolledBack
 		}
@@ -56,13 +56,13 @@ func (m *Migration) Run(ctx context.Context) error {
 	}
 }
 
-// survey counts a round of documents. It also finds any that cannot be moved,
-// before the first is copied.
-func (m *Migration) survey(ctx context.Context, s *state, size int) error {
-	if len(s.Lanes) == 0 {
-		return m.advance(ctx, s, Copying)
+// surveyRound counts a round of documents. It also finds any that cannot be
+// moved, before the first is copied.
+func (m *Migration) surveyRound(ctx context.Context, s *state, size int) error {
+	if len(s.Ranges) == 0 {
+		return m.store.enter(ctx, s, Copying)
 	}
-	names, rest, err := m.nextRound(ctx, s.Lanes, size)
+	names, rest, err := m.nextRound(ctx, s.Ranges, size)
 	if err != nil {
 		return err
 	}
@@ -71,76 +71,82 @@ func (m *Migration) survey(ctx context.Context, s *state, size int) error {
 		if err != nil {
 			return err
 		}
-		s.count(p.path())
+		s.addToSurvey(p.path())
 	}
-	s.Lanes = rest
-	return m.save(ctx, s)
+	s.Ranges = rest
+	return m.store.save(ctx, s)
 }
 
-// sweep reconciles a round of documents.
-func (m *Migration) sweep(ctx context.Context, s *state, size int, judge policy, next Phase) error {
-	if len(s.Lanes) == 0 {
-		return m.advance(ctx, s, next)
+// passRound takes a round of documents through a pass, or enters the next phase
+// if none is left.
+func (m *Migration) passRound(ctx context.Context, s *state, ps pass, size int, next Phase) error {
+	if len(s.Ranges) == 0 {
+		return m.store.enter(ctx, s, next)
 	}
-	names, rest, err := m.nextRound(ctx, s.Lanes, size)
+	names, rest, err := m.nextRound(ctx, s.Ranges, m.roundSize(size))
 	if err != nil {
 		return err
 	}
-	differing, err := m.reconcile(ctx, names, judge)
+	differing, err := ps.visit(ctx, names)
 	if err != nil {
 		return err
 	}
 	if len(differing) > 0 {
-		return m.block(ctx, differing)
+		if err := m.changePhase(ctx, backToCopying); err != nil {
+			return err
+		}
+		return differenceAt(differing...)
 	}
-	if !s.Lanes[0].New {
+	if !s.Ranges[0].New {
 		s.Visited += len(names)
 	}
-	s.Lanes = rest
-	return m.save(ctx, s)
+	s.Ranges = rest
+	return m.store.save(ctx, s)
 }
 
-// block takes the migration back to Copying, and reports the paths that differ.
-func (m *Migration) block(ctx context.Context, differing []string) error {
-	err := m.change(ctx, func(p Phase) (Phase, error) {
-		switch {
-		case p.cutOver():
-			return p, errCutOver
-		case p.sharing():
-			return Copying, nil
-		default:
-			return p, nil
-		}
-	})
-	if err != nil {
-		return err
+// backToCopying sends all reads to the old collection, after a difference was found.
+func backToCopying(s *state) (Phase, error) {
+	switch {
+	case s.Phase.cutOver():
+		return s.Phase, errCutOver
+	case s.Phase.sharesReads():
+		return Copying, nil
+	default:
+		return s.Phase, nil
 	}
-	found := &DifferenceError{}
-	found.add(differing)
-	return found
 }
 
-// shift moves on to the next share of the reads, or waits for its time.
-func (m *Migration) shift(ctx context.Context, s *state) error {
+// shiftReads moves on to the next share of the reads, or waits until it is time to.
+func (m *Migration) shiftReads(ctx context.Context, s *state) error {
+	if s.heldFor() > 0 && s.HoldLimit.IsZero() {
+		s.HoldLimit = s.readTime.Add(m.opts.MaxHold)
+		return m.store.save(ctx, s)
+	}
 	step := max(m.opts.Step, 2*s.Refresh)
-	if wait := max(s.updateTime.AsTime().Add(step).Sub(s.read), s.HeldUntil.Sub(s.read)); wait > 0 {
+	if wait := max(s.updateTime.AsTime().Add(step).Sub(s.readTime), s.heldFor()); wait > 0 {
 		return gax.Sleep(ctx, min(wait, 2*s.Refresh)) // and look again, in case of a rollback
 	}
 	for _, share := range shares {
 		if share > s.Percent {
 			s.Percent = share
-			return m.save(ctx, s)
+			return m.store.save(ctx, s)
 		}
 	}
-	return m.advance(ctx, s, Verifying)
+	return m.store.enter(ctx, s, Verifying)
 }
 
-func (m *Migration) advance(ctx context.Context, s *state, next Phase) error {
-	s.enter(next)
-	return m.save(ctx, s)
-}
-
-// outlast waits until no process can be going by a state older than s.
-func (s *state) outlast(ctx context.Context) error {
-	return gax.Sleep(ctx, s.updateTime.AsTime().Add(s.Refresh).Sub(s.read))
+// confirmFinished waits until every process knows of the cut-over. It refuses to
+// call the migration finished if somebody has emptied the new collection since.
+func (m *Migration) confirmFinished(ctx context.Context, s *state) error {
+	if err := s.waitUntilKnown(ctx); err != nil {
+		return err
+	}
+	// The new side is looked at twice, since the application may write its first
+	// document, or delete its last, between the reads.
+	for _, coll := range []string{m.to.Path, m.from.Path, m.to.Path} {
+		if empty, err := isEmpty(ctx, m.client, coll); err != nil || empty != (coll == m.to.Path) {
+			return err
+		}
+	}
+	return refusef("the migration has cut over, but the new collection is empty and the old one is not; to start again, call Abandon")
 }

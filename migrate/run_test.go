@@ -29,19 +29,19 @@ func (w world) differ(err error, paths ...string) {
 	}
 }
 
-func TestRunWithDefaults(t *testing.T) {
+func TestRunCopiesEverything(t *testing.T) {
 	w := newWorld(t)
 	docs := w.seed(2000)
 	before, err := w.client.Doc("old/" + docID(7)).Get(t.Context())
 	w.must(err)
-	m, err := migrate.New(w.client, w.client.Collection("old"), w.client.Collection("new"), nil)
+	m, err := migrate.New(w.client, w.client.Collection("old"), w.client.Collection("new"), &migrate.Options{Refresh: 20 * time.Millisecond})
 	w.must(err)
 	used := w.srv.Measure(func() { w.must(m.Run(stale.Context(t.Context()))) })
 
 	w.holds("new", docs)
 	w.holds("old", docs)
 	if after, err := before.Ref.Get(t.Context()); err != nil || !after.UpdateTime.Equal(before.UpdateTime) {
-		t.Errorf("the backfill changed an old document's update time: %v", err)
+		t.Errorf("copying changed an old document's update time: %v", err)
 	}
 	if used.Reads > 9*2000+200 || used.Writes > 2*2000+30 {
 		t.Errorf("usage = %+v, want about nine reads and two writes a document", used)
@@ -51,7 +51,7 @@ func TestRunWithDefaults(t *testing.T) {
 	}
 }
 
-func TestBackfillIsScatteredAndResumes(t *testing.T) {
+func TestCopyingIsScatteredAndResumes(t *testing.T) {
 	w := newWorld(t)
 	const n = 4500 // enough for the survey to merge its ranges
 	w.seed(n)
@@ -82,17 +82,17 @@ func TestBackfillIsScatteredAndResumes(t *testing.T) {
 	}
 }
 
-func TestBackfillYieldsToNewerWrites(t *testing.T) {
+func TestCopyingYieldsToNewerWrites(t *testing.T) {
 	w := newWorld(t)
 	docs := w.seed(3)
-	stall := w.srv.Inject(firestoretest.Stall(time.Hour).If(isBackfill).Times(1))
+	stall := w.srv.Inject(firestoretest.Stall(time.Hour).If(isCopy).Times(1))
 	ran := make(chan error)
 	go func() { ran <- w.process(migrate.Options{}).Run(t.Context()) }()
 	<-stall.Fired()
 	w.must(w.process(migrate.Options{}).Delete(t.Context(), docID(0)))
 	delete(docs, docID(0))
 
-	second := w.srv.Inject(firestoretest.Stall(time.Hour).If(isBackfill).Times(1))
+	second := w.srv.Inject(firestoretest.Stall(time.Hour).If(isCopy).Times(1))
 	stall.Remove()
 	select {
 	case <-second.Fired():
@@ -106,10 +106,10 @@ func TestBackfillYieldsToNewerWrites(t *testing.T) {
 	w.holds("new", docs)
 }
 
-func TestPushBackSlowsTheBackfill(t *testing.T) {
+func TestPushBackSlowsTheCopying(t *testing.T) {
 	w := newWorld(t)
 	w.seed(1)
-	w.srv.Inject(firestoretest.Reject(codes.ResourceExhausted).If(isBackfill).Times(1))
+	w.srv.Inject(firestoretest.Reject(codes.ResourceExhausted).If(isCopy).Times(1))
 	w.runUntil(migrate.Options{}, func(s migrate.Status) bool { return s.Visited > 0 })
 	client, err := core.Of(w.client)
 	w.must(err)
@@ -120,7 +120,7 @@ func TestPushBackSlowsTheBackfill(t *testing.T) {
 
 func TestRunThatFellBehindLeavesTheNewCollectionAlone(t *testing.T) {
 	w := newWorld(t)
-	w.seed(1)
+	w.seed(2)
 	stall := w.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.BatchGetDocuments).Doc("old/" + docID(0)).Times(1))
 	late := make(chan error)
 	go func() { late <- w.process(migrate.Options{}).Run(t.Context()) }()
@@ -129,7 +129,7 @@ func TestRunThatFellBehindLeavesTheNewCollectionAlone(t *testing.T) {
 	w.bypass("new/"+docID(0), nil)
 	stall.Remove()
 	w.must(<-late)
-	w.holds("new", contents{})
+	w.holds("new", contents{docID(1): {"n": int64(1)}})
 }
 
 func TestDifferenceBlocksTheCutOver(t *testing.T) {
@@ -218,7 +218,7 @@ func TestSubcollections(t *testing.T) {
 	w := newWorld(t)
 	docs := w.seed(2)
 	w.bypass("old/ghost/posts/p/likes/l", fields{"n": "untouched"})
-	w.refused(w.process(reshaping).Run(t.Context()), "old/ghost/posts/p/likes/l is in a subcollection")
+	w.failedAt(w.process(reshaping).Run(t.Context()), "old/ghost/posts/p/likes/l", "in a subcollection")
 	w.holds("new", contents{})
 
 	opts := reshaping
@@ -237,8 +237,8 @@ func TestRollback(t *testing.T) {
 	w.runUntil(migrate.Options{}, in(migrate.Verifying))
 	readsFrom := func(want string) {
 		t.Helper()
-		if snap, err := m.Get(ctx, docID(0)); err != nil || snap.Ref.Parent.ID != want {
-			t.Fatalf("Get does not read from %s: %v", want, err)
+		if w.readsNew(ctx, m, docID(0)) != (want == "new") {
+			t.Fatalf("Get does not read from %s", want)
 		}
 	}
 	readsFrom("new")
@@ -252,40 +252,4 @@ func TestRollback(t *testing.T) {
 	readsFrom("new")
 	w.refused(m.Rollback(ctx), "already cut over")
 	w.refused(m.Repair(ctx), "already cut over")
-}
-
-func TestRemoveOld(t *testing.T) {
-	w := newWorld(t)
-	docs := w.seed(4)
-	ctx, m := t.Context(), w.process(migrate.Options{})
-	remove := func() error {
-		_, err := m.RemoveOld(ctx, nil)
-		return err
-	}
-	w.refused(remove(), "still needed")
-	w.must(m.Run(ctx))
-
-	// Code that has moved on writes to the new collection alone, as it may.
-	docs[docID(0)] = fields{"n": "direct"}
-	w.bypass("new/"+docID(0), docs[docID(0)])
-	delete(docs, docID(1))
-	w.bypass("new/"+docID(1), nil)
-
-	// Code that was forgotten writes to the old one.
-	w.bypass("old/"+docID(2)+"/posts/p", fields{})
-	w.refused(remove(), "subcollection")
-	w.bypass("old/"+docID(2)+"/posts/p", nil)
-	docs["stray"] = fields{"n": "stray"}
-	w.bypass("old/stray", docs["stray"])
-	w.differ(remove(), "old/stray")
-	w.must(m.Set(ctx, "stray", docs["stray"]))
-
-	if deleted, err := m.RemoveOld(ctx, nil); err != nil || deleted != 5 {
-		t.Errorf("RemoveOld = %d, %v", deleted, err)
-	}
-	docs["later"] = fields{"n": "later"}
-	w.must(m.Set(ctx, "later", docs["later"]))
-	w.holds("old", contents{})
-	w.holds("new", docs)
-	w.must(errors.Join(remove(), m.Run(ctx)))
 }

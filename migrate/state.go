@@ -1,71 +1,25 @@
 package migrate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"github.com/googleapis/gax-go/v2"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/internal/wire"
+	"github.com/firestorex/firestorex/stale"
 )
 
 const formatVersion = 1
-
-// A Phase is a stage of a migration. Writes go to both collections in every
-// phase but Retired.
-type Phase string
-
-// The phases, in the order in which a migration passes through them.
-const (
-	// Surveying counts the old documents and divides them into ranges.
-	Surveying Phase = "surveying"
-	// Copying fills the new collection. Reads still go to the old one.
-	Copying Phase = "copying"
-	// Shifting moves a growing share of the reads to the new collection.
-	Shifting Phase = "shifting"
-	// Verifying compares the two collections.
-	Verifying Phase = "verifying"
-	// Finished follows the cut-over: the new collection alone is read.
-	Finished Phase = "finished"
-	// Retired follows [Migration.RemoveOld]: the new collection alone is written.
-	Retired Phase = "retired"
-	// RolledBack follows [Migration.Rollback]: the old collection alone is read.
-	RolledBack Phase = "rolled back"
-)
-
-var phases = []Phase{Surveying, Copying, Shifting, Verifying, Finished, Retired, RolledBack}
-
-// sharing reports whether reads are shared between the two collections.
-func (p Phase) sharing() bool { return p == Shifting || p == Verifying }
-
-// cutOver reports whether the new collection has become the authority.
-func (p Phase) cutOver() bool { return p == Finished || p == Retired }
-
-// Status tells how far a migration has come.
-type Status struct {
-	Phase Phase
-	// Total is the number of old documents that the survey has found. Visited
-	// is how many of them Copying or Verifying has passed, and at most Total.
-	Visited, Total int
-	// Percent is the share of the keys whose reads go to the new collection.
-	Percent int
-}
-
-// Status reads the migration's present status.
-func (m *Migration) Status(ctx context.Context) (Status, error) {
-	s, err := m.load(ctx)
-	if err != nil {
-		return Status{}, wrap(err)
-	}
-	return s.status(), nil
-}
 
 // state is the state document. Paths in it are relative to the database.
 type state struct {
@@ -79,19 +33,20 @@ type state struct {
 	// Splits holds the path of every Stride-th old document.
 	Splits []string `firestore:"splits"`
 	Stride int      `firestore:"stride"`
-	// Lanes is what this phase has yet to visit.
-	Lanes   []lane `firestore:"lanes"`
-	Visited int    `firestore:"visited"`
+	// Ranges is what this phase has yet to visit.
+	Ranges  []keyRange `firestore:"lanes"`
+	Visited int        `firestore:"visited"`
 
 	Percent int `firestore:"percent"`
 	// HeldUntil keeps Percent from growing. Processes that have more reads than
-	// the ramp allows push it ahead.
+	// their ramp allows move it ahead, until the time is HoldLimit.
 	HeldUntil time.Time `firestore:"heldUntil,omitempty"`
+	HoldLimit time.Time `firestore:"holdLimit,omitempty"`
 	// VerifiedFrom is when the last verification began.
 	VerifiedFrom time.Time `firestore:"verifiedFrom,omitempty"`
 
 	updateTime *timestamppb.Timestamp // nil until it is stored
-	read       time.Time              // on the server's clock
+	readTime   time.Time              // on the server's clock
 }
 
 // A plan is what all processes of a migration must agree on.
@@ -102,95 +57,192 @@ type plan struct {
 	Transform bool   `firestore:"transform"`
 }
 
+func (p plan) String() string {
+	return fmt.Sprintf("from %s to %s (NewID: %t, Transform: %t)", wire.CollectionID(p.From+"/"), wire.CollectionID(p.To+"/"), p.NewID, p.Transform)
+}
+
 func (m *Migration) plan() plan {
 	return plan{wire.Relative(m.from.Path), wire.Relative(m.to.Path), m.opts.NewID != nil, m.opts.Transform != nil}
 }
 
-func (s *state) status() Status {
-	return Status{Phase: s.Phase, Visited: min(s.Visited, s.Total), Total: s.Total, Percent: s.Percent}
-}
-
 // enter begins a phase.
 func (s *state) enter(p Phase) {
-	s.Phase, s.Lanes, s.Visited = p, nil, 0
+	s.Phase, s.Ranges, s.Visited = p, nil, 0
 	switch p {
 	case Surveying:
-		s.Lanes, s.Percent = []lane{{}}, 0
+		s.Ranges, s.Percent = []keyRange{{}}, 0
 		s.Total, s.Splits, s.Stride = 0, nil, firstStride
 	case Copying:
-		s.Lanes, s.Percent = bothSides(s.Splits), 0
+		s.Ranges, s.Percent = bothSides(s.Splits), 0
 	case Shifting:
-		s.Percent = shares[0]
+		s.Percent, s.HeldUntil, s.HoldLimit = shares[0], time.Time{}, time.Time{}
 	case Verifying:
-		s.Lanes, s.VerifiedFrom = bothSides(s.Splits), s.read
+		s.Ranges, s.VerifiedFrom = bothSides(s.Splits), s.readTime
 	case RolledBack:
 		s.Percent = 0
-	case Finished, Retired:
+	case NotStarted, Finished, Retired:
 	}
 }
 
-// load reads the state, and first creates it if the migration has not begun.
-func (m *Migration) load(ctx context.Context) (*state, error) {
-	stored := side{name: m.stateRef.Path}
-	err := m.read(ctx, &stored)
-	for err == nil && stored.doc == nil {
-		// Another process may begin at the same moment, and write to the new
-		// collection. So a failure to begin counts only if nobody has.
-		beginErr := m.begin(ctx)
-		if err = m.read(ctx, &stored); stored.doc == nil && beginErr != nil {
-			return nil, beginErr
-		}
+// heldFor returns how much longer a busy process keeps the share from growing.
+func (s *state) heldFor() time.Duration {
+	if s.Phase != Shifting || !s.mayBeHeld() {
+		return 0
 	}
+	return max(s.HeldUntil.Sub(s.readTime), 0)
+}
+
+func (s *state) mayBeHeld() bool { return s.HoldLimit.IsZero() || s.readTime.Before(s.HoldLimit) }
+
+// waitUntilKnown waits until no process can be relying on a state older than s.
+func (s *state) waitUntilKnown(ctx context.Context) error {
+	if s.updateTime == nil {
+		return nil
+	}
+	return gax.Sleep(ctx, s.updateTime.AsTime().Add(s.Refresh).Sub(s.readTime))
+}
+
+// A stateStore reads and writes one state document. It needs none of the
+// application's options.
+type stateStore struct {
+	client *core.Client
+	name   string
+}
+
+func newStateStore(c *firestorex.Client, ref *firestore.DocumentRef) (stateStore, error) {
+	client, err := core.Of(c)
+	if err != nil {
+		return stateStore{}, err
+	}
+	if ref, err = client.Doc(ref); err != nil {
+		return stateStore{}, err
+	}
+	return stateStore{client.Own(), ref.Path}, core.CheckIDs(ref.Path)
+}
+
+// load reads the state. If there is none, its phase is NotStarted.
+func (st stateStore) load(ctx context.Context) (*state, error) {
+	row, err := st.client.GetOne(stale.Strong(ctx), st.name, nil)
 	if err != nil {
 		return nil, fmt.Errorf("reading the state: %w", err)
 	}
-	s, err := m.decodeState(stored)
-	if err != nil {
-		return nil, fmt.Errorf("the state in %s: %w", wire.Relative(stored.name), err)
+	return st.decode(row.Doc, row.ReadTime)
+}
+
+func (st stateStore) decode(doc *pb.Document, readTime time.Time) (*state, error) {
+	s := &state{Phase: NotStarted, updateTime: doc.GetUpdateTime(), readTime: readTime}
+	if doc == nil {
+		return s, nil
+	}
+	if err := checkVersion(doc); err != nil {
+		return nil, err
+	}
+	if st.client.Codec().Unmarshal(doc, s) != nil || s.Version < 1 || !slices.Contains(storedPhases, s.Phase) || s.Stride < 1 || s.Refresh <= 0 {
+		return nil, refusef("the state document is not a migration's state")
 	}
 	return s, nil
 }
 
-func (m *Migration) begin(ctx context.Context) error {
-	names, err := subtree.Collection(m.to.Path).FirstNames(ctx, m.client, 1)
-	if err != nil {
-		return fmt.Errorf("looking into the new collection: %w", err)
+// checkVersion refuses a state document that a later release has written.
+func checkVersion(doc *pb.Document) error {
+	if version := doc.GetFields()["version"].GetIntegerValue(); version > formatVersion {
+		return refusef("the state's format version is %d, and this release reads up to %d; upgrade firestorex", version, formatVersion)
 	}
-	if len(names) > 0 {
-		return fmt.Errorf("the new collection must start empty, but holds %s", wire.Relative(names[0]))
-	}
-	s := &state{Version: formatVersion, Plan: m.plan(), Refresh: cmp.Or(m.opts.Refresh, defaultRefresh)}
-	s.enter(Surveying)
-	return m.save(ctx, s)
-}
-
-func (m *Migration) decodeState(stored side) (*state, error) {
-	s := &state{updateTime: stored.doc.UpdateTime, read: stored.read.AsTime()}
-	snap := m.client.Snapshot(stored.doc, s.read)
-	version := stored.doc.Fields["version"].GetIntegerValue()
-	if version > formatVersion {
-		return nil, fmt.Errorf("its format version is %d, and this release reads up to %d; upgrade firestorex", version, formatVersion)
-	}
-	if version < 1 || snap.DataTo(s) != nil || !slices.Contains(phases, s.Phase) || s.Stride < 1 || s.Refresh <= 0 {
-		return nil, errors.New("it is not a migration's state")
-	}
-	if s.Plan != m.plan() {
-		return nil, fmt.Errorf("it belongs to the migration %+v, and this one is %+v", s.Plan, m.plan())
-	}
-	return s, nil
+	return nil
 }
 
 // save stores s unless the state has changed since s was read. Callers load the
 // state again in either case, so losing that race is no error.
-func (m *Migration) save(ctx context.Context, s *state) error {
-	write, err := encode(m.stateRef, s)
+func (st stateStore) save(ctx context.Context, s *state) error {
+	write, err := st.client.Codec().Set(st.name, s)
 	if err != nil {
 		return err
 	}
 	write.CurrentDocument = wire.IfUnchanged(s.updateTime)
-	err = m.commit(ctx, write)
-	if err != nil && !core.PreconditionFailed(err) && !errors.Is(err, firestorex.ErrOutcomeUnknown) {
+	if _, err := st.client.Commit(ctx, []*pb.Write{write}, nil); err != nil && !mustReadAgain(err) {
 		return fmt.Errorf("saving the state: %w", err)
 	}
 	return nil
+}
+
+// mustReadAgain reports whether a commit with preconditions lost a race or its
+// reply. Either way, the documents tell what is left to do.
+func mustReadAgain(err error) bool {
+	return core.PreconditionFailed(err) || errors.Is(err, firestorex.ErrOutcomeUnknown)
+}
+
+func (st stateStore) enter(ctx context.Context, s *state, next Phase) error {
+	s.enter(next)
+	return st.save(ctx, s)
+}
+
+// changePhase enters the phase that choose picks, unless the migration is in it
+// already, and waits until every process knows.
+func (st stateStore) changePhase(ctx context.Context, choose func(*state) (Phase, error)) error {
+	for {
+		s, err := st.load(ctx)
+		if err != nil {
+			return err
+		}
+		next, err := choose(s)
+		if err != nil {
+			return err
+		}
+		if next == s.Phase {
+			return s.waitUntilKnown(ctx)
+		}
+		if err := st.enter(ctx, s, next); err != nil {
+			return err
+		}
+	}
+}
+
+// load reads the state, which must be that of this migration.
+func (m *Migration) load(ctx context.Context) (*state, error) {
+	s, err := m.store.load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s, m.checkPlan(s)
+}
+
+func (m *Migration) checkPlan(s *state) error {
+	if s.Phase != NotStarted && s.Plan != m.plan() {
+		return refusef("the state belongs to the migration %v, and this one is %v; if that one was started by mistake, call Abandon", s.Plan, m.plan())
+	}
+	return nil
+}
+
+// loadOrStart is load that first starts the migration if nobody has.
+func (m *Migration) loadOrStart(ctx context.Context) (*state, error) {
+	s, err := m.load(ctx)
+	for err == nil && s.Phase == NotStarted {
+		// Another process may start at the same moment, and write to the new
+		// collection. So a failure to start counts only if nobody has.
+		startErr := m.start(ctx)
+		if s, err = m.load(ctx); startErr != nil && (s == nil || s.Phase == NotStarted) {
+			return nil, startErr
+		}
+	}
+	return s, err
+}
+
+func (m *Migration) start(ctx context.Context) error {
+	empty, err := isEmpty(ctx, m.client, m.to.Path)
+	if err != nil {
+		return err
+	}
+	if !empty {
+		return refusef("the new collection must start empty, but there are documents in or under %s", m.to.ID)
+	}
+	return m.store.enter(ctx, &state{Version: formatVersion, Plan: m.plan(), Refresh: m.opts.Refresh}, Surveying)
+}
+
+// isEmpty reports whether there is no document in or under the named collection.
+func isEmpty(ctx context.Context, c *core.Client, collection string) (bool, error) {
+	names, err := subtree.Collection(collection).FirstNames(ctx, c, 1)
+	if err != nil {
+		return false, fmt.Errorf("listing documents: %w", err)
+	}
+	return len(names) == 0, nil
 }

@@ -2,204 +2,119 @@ package migrate
 
 import (
 	"context"
-	"fmt"
-	"time"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"github.com/cenkalti/backoff/v4"
-	"google.golang.org/grpc/codes"
 
-	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // Get reads the document with this old ID, in the old shape. The snapshot's Ref
-// tells which collection it came from; do not write to it. While reads are
-// shared, a miss on one side is tried on the other. If there is no such
-// document, the error is [firestorex.ErrNotFound].
+// is always in the old collection, whichever was read; do not write to it. Its
+// times are those of the copy that was read. While reads are shared, a miss on
+// one side is tried on the other. If there is no such document, the error
+// matches [firestorex.ErrNotFound].
 func (m *Migration) Get(ctx context.Context, id string) (*firestore.DocumentSnapshot, error) {
-	snap, err := m.get(ctx, id)
-	return snap, wrap(err)
-}
-
-func (m *Migration) get(ctx context.Context, id string) (*firestore.DocumentSnapshot, error) {
-	p, v, err := m.open(ctx, id)
+	name, err := m.oldName(id)
 	if err != nil {
-		return nil, err
+		return nil, wrap(err)
 	}
-	m.gets.Add(1)
-	first, second := &p.old, &p.new
-	if v.readsNew(ctx, id) {
-		first, second = second, first
-		m.limiter.Record(1)
+	rows, err := m.read(ctx, []string{name})
+	if err != nil {
+		return nil, wrap(err)
 	}
-	if err := m.read(ctx, first); err != nil {
-		return nil, err
+	if rows[0].Doc == nil {
+		return nil, wrap(errNotFound)
 	}
-	if first.doc != nil {
-		return m.snapshot(p, first)
-	}
-
-	// The old collection may have been removed while that read was on its way.
-	if v, err = m.current(ctx); err != nil {
-		return nil, err
-	}
-	if v.phase.sharing() || v.authority(p) == second {
-		if err := m.read(ctx, second); err != nil {
-			return nil, err
-		}
-	}
-	return m.snapshot(p, second)
+	return m.client.Snapshot(rows[0].Doc, rows[0].ReadTime), nil
 }
 
 // Set creates or replaces the document with this old ID, on both sides at once
-// and in one round trip. data is what [firestore.DocumentRef.Set] takes.
+// and in one round trip. data is a struct or a map, stored as package codec says.
 func (m *Migration) Set(ctx context.Context, id string, data any) error {
-	p, v, err := m.open(ctx, id)
+	return wrap(m.put(ctx, id, data, nil))
+}
+
+// Create is like [Migration.Set], but if the document exists the error matches
+// [firestorex.ErrConflict] and has the status code ALREADY_EXISTS.
+func (m *Migration) Create(ctx context.Context, id string, data any) error {
+	return wrap(m.put(ctx, id, data, wire.IfExists(false)))
+}
+
+func (m *Migration) put(ctx context.Context, id string, data any, condition *pb.Precondition) error {
+	name, err := m.oldName(id)
 	if err != nil {
-		return wrap(err)
+		return err
 	}
-	onOld, onNew, err := m.setWrites(p, data)
+	write, err := m.client.Codec().Set(name, data)
 	if err != nil {
-		return wrap(err)
+		return err
 	}
-	return wrap(m.commit(ctx, v.kept(onOld, onNew)...))
+	write.CurrentDocument = condition
+	_, err = m.commit(ctx, []*pb.Write{write}, nil)
+	return err
 }
 
 // Delete deletes the document with this old ID, if there is one, on both sides
 // at once. As ever in Firestore, its subcollections stay.
 func (m *Migration) Delete(ctx context.Context, id string) error {
-	p, v, err := m.open(ctx, id)
-	if err != nil {
-		return wrap(err)
+	name, err := m.oldName(id)
+	if err == nil {
+		_, err = m.commit(ctx, []*pb.Write{wire.Delete(name, nil)}, nil)
 	}
-	return wrap(m.commit(ctx, v.kept(wire.Delete(p.old.name, nil), wire.Delete(p.new.name, nil))...))
-}
-
-// Create is like [Migration.Set], but fails with ALREADY_EXISTS if the document
-// exists. It reads both sides first.
-func (m *Migration) Create(ctx context.Context, id string, data any) error {
-	return wrap(m.modify(ctx, id, func(p *pair, now *side) (any, error) {
-		if now.doc != nil {
-			return nil, core.Also(core.Errorf(codes.AlreadyExists, "%s already exists", p.path()), firestorex.ErrConflict)
-		}
-		return data, nil
-	}))
+	return wrap(err)
 }
 
 // Mutate reads the document with this old ID, and replaces it on both sides
 // with the data that f returns. If the document changes in between, f is called
-// again, for up to a minute; then the error is [firestorex.ErrConflict]. An
-// error from f ends the call with nothing written. If there is no such
-// document, the error is [firestorex.ErrNotFound].
+// again, until ctx ends or Config.Timeout has passed; then the error matches
+// [firestorex.ErrConflict]. An error from f ends the call with nothing written.
+// If there is no such document, the error matches [firestorex.ErrNotFound].
+//
+// If the write would destroy a change that only one side has, nothing is written
+// and the error is a [*DifferenceError].
 func (m *Migration) Mutate(ctx context.Context, id string, f func(*firestore.DocumentSnapshot) (any, error)) error {
 	if f == nil {
 		return core.Invalid("migrate: the function given to Mutate is nil")
 	}
-	return wrap(m.modify(ctx, id, func(p *pair, now *side) (any, error) {
-		snap, err := m.snapshot(p, now)
+	name, err := m.oldName(id)
+	if err != nil {
+		return wrap(err)
+	}
+	for backoff := m.client.Backoff(); ; {
+		writes, err := m.mutation(ctx, name, f)
 		if err != nil {
-			return nil, err
+			return wrap(err)
 		}
-		return f(snap)
-	}))
+		if _, err := m.client.Commit(ctx, writes, nil); !core.PreconditionFailed(err) {
+			return wrap(err)
+		}
+		if err := backoff.Wait(ctx, errLostRace); err != nil {
+			return wrap(err)
+		}
+	}
 }
 
-// modify replaces a document with data that depends on its present state.
-func (m *Migration) modify(ctx context.Context, id string, change func(p *pair, now *side) (any, error)) error {
-	p, err := m.pairFor(id)
-	if err != nil {
-		return err
-	}
-	policy := backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(2*time.Millisecond),
-		backoff.WithMaxInterval(500*time.Millisecond),
-		backoff.WithMaxElapsedTime(time.Minute),
-	)
-	return backoff.Retry(func() error {
-		writes, err := m.guardedWrites(ctx, p, change)
-		if err != nil {
-			return backoff.Permanent(err)
-		}
-		if err = m.commit(ctx, writes...); core.PreconditionFailed(err) {
-			return fmt.Errorf("%s keeps changing: %w", p.path(), firestorex.ErrConflict)
-		}
-		return backoff.Permanent(err)
-	}, backoff.WithContext(policy, ctx))
-}
-
-func (m *Migration) guardedWrites(ctx context.Context, p *pair, change func(*pair, *side) (any, error)) ([]*pb.Write, error) {
-	if err := m.read(ctx, &p.old, &p.new); err != nil {
-		return nil, err
-	}
-	// Asking after the read, not before, rules out trusting an old side that
-	// had stopped being written while this process was paused.
-	v, err := m.current(ctx)
+// mutation reads a document, calls f, and returns the writes to both sides.
+func (m *Migration) mutation(ctx context.Context, name string, f func(*firestore.DocumentSnapshot) (any, error)) ([]*pb.Write, error) {
+	d := &dualWriter{m: m}
+	rows, err := d.read(ctx, []string{name})
 	if err != nil {
 		return nil, err
 	}
-	data, err := change(p, v.authority(p))
+	if rows[0].Doc == nil {
+		return nil, errNotFound
+	}
+	data, err := f(m.client.Snapshot(rows[0].Doc, rows[0].ReadTime))
 	if err != nil {
 		return nil, err
 	}
-	onOld, onNew, err := m.setWrites(p, data)
+	write, err := m.client.Codec().Set(name, data)
 	if err != nil {
 		return nil, err
 	}
-	onOld.CurrentDocument, onNew.CurrentDocument = p.old.unchanged(), p.new.unchanged()
-	return v.kept(onOld, onNew), nil
-}
-
-func (m *Migration) open(ctx context.Context, id string) (*pair, *view, error) {
-	p, err := m.pairFor(id)
-	if err != nil {
-		return nil, nil, err
-	}
-	v, err := m.current(ctx)
-	return p, v, err
-}
-
-// setWrites returns the writes that store data on the two sides of p. Server
-// timestamps come out equal, since a commit has one time for all of them.
-func (m *Migration) setWrites(p *pair, data any) (onOld, onNew *pb.Write, err error) {
-	onOld, err = encode(m.client.SDK().Doc(p.path()), data)
-	if err == nil && m.opts.Transform != nil {
-		err = requireValues(onOld)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	doc, err := m.forward(p, onOld.GetUpdate().Fields)
-	return onOld, &pb.Write{Operation: &pb.Write_Update{Update: doc}, UpdateTransforms: onOld.UpdateTransforms}, err
-}
-
-// snapshot returns what one side of p held, in the old shape.
-func (m *Migration) snapshot(p *pair, s *side) (_ *firestore.DocumentSnapshot, err error) {
-	if s.doc == nil {
-		return nil, fmt.Errorf("%s: %w", p.path(), firestorex.ErrNotFound)
-	}
-	if s == &p.new && m.opts.Restore != nil {
-		if s.doc.Fields, err = m.reshape(p, s.doc.Fields, m.opts.Restore); err != nil {
-			return nil, fmt.Errorf("restoring %s: %w", p.path(), err)
-		}
-	}
-	return m.client.Snapshot(s.doc, s.read.AsTime()), nil
-}
-
-// authority returns the side of p that counts if the two differ.
-func (v *view) authority(p *pair) *side {
-	if v.phase.cutOver() {
-		return &p.new
-	}
-	return &p.old
-}
-
-// kept returns the writes to those collections that are still kept up to date.
-func (v *view) kept(onOld, onNew *pb.Write) []*pb.Write {
-	if v.phase == Retired {
-		return []*pb.Write{onNew}
-	}
-	return []*pb.Write{onNew, onOld}
+	write.CurrentDocument = wire.IfExists(true)
+	dual, err := d.translate(ctx, write)
+	return dual.writes, err
 }

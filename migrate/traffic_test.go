@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,11 +21,21 @@ import (
 	"github.com/firestorex/firestorex/stale"
 )
 
+// readsNew reports whether a Get looks in the new collection first.
 func (w world) readsNew(ctx context.Context, m *migrate.Migration, id string) bool {
 	w.Helper()
+	w.srv.ResetUsage()
 	snap, err := m.Get(ctx, id)
 	w.must(err)
-	return snap.Ref.Parent.ID == "new"
+	if snap.Ref.Path != w.client.Doc("old/"+id).Path {
+		w.Errorf("Get(%q) gave the reference %s", id, snap.Ref.Path)
+	}
+	for _, call := range w.srv.Calls(firestoretest.BatchGetDocuments) {
+		if path := call.Documents()[0]; path != statePath {
+			return strings.HasPrefix(path, "new/")
+		}
+	}
+	return false
 }
 
 func TestShareOfReadsIsEvenAndStable(t *testing.T) {
@@ -33,7 +45,7 @@ func TestShareOfReadsIsEvenAndStable(t *testing.T) {
 	moved := map[string]bool{}
 	for _, percent := range []int{10, 50} {
 		w.runUntil(migrate.Options{}, func(s migrate.Status) bool { return s.Percent == percent })
-		m := w.process(migrate.Options{})
+		m := w.elsewhere().process(migrate.Options{})
 		for i := range n {
 			if id := docID(i); w.readsNew(t.Context(), m, id) {
 				moved[id] = true
@@ -46,7 +58,7 @@ func TestShareOfReadsIsEvenAndStable(t *testing.T) {
 		}
 	}
 
-	m := w.process(migrate.Options{})
+	m := w.elsewhere().process(migrate.Options{})
 	for i := range 20 {
 		if key := docID(i); w.readsNew(migrate.WithKey(t.Context(), key), m, docID(n-1)) != moved[key] {
 			t.Errorf("a read with the key %s did not go where that key goes", key)
@@ -62,8 +74,8 @@ func TestMissFallsBackUntilTheCutOver(t *testing.T) {
 	for i := range 20 {
 		wasNew := w.readsNew(ctx, m, docID(i))
 		w.bypass(map[bool]string{false: "old/", true: "new/"}[wasNew]+docID(i), nil)
-		if w.readsNew(ctx, m, docID(i)) == wasNew {
-			t.Errorf("%s was not read from the other side", docID(i))
+		if _, err := m.Get(ctx, docID(i)); err != nil {
+			t.Errorf("%s was not read from the other side: %v", docID(i), err)
 		}
 	}
 	w.must(errors.Join(m.Repair(ctx), m.Set(ctx, "last", fields{}), m.Run(ctx)))
@@ -73,26 +85,58 @@ func TestMissFallsBackUntilTheCutOver(t *testing.T) {
 	}
 }
 
-func TestBusyProcessHoldsTheShareWithinTheRamp(t *testing.T) {
+// All reads have one key, and each comes through a Migration of its own.
+func TestBusyProcessStaysWithinTheRampAndHoldsRun(t *testing.T) {
 	w := newWorld(t)
 	w.seed(1)
-	opts := migrate.Options{Refresh: 200 * time.Millisecond}
+	opts := migrate.Options{Refresh: 50 * time.Millisecond, Step: time.Millisecond}
 	w.runUntil(opts, func(s migrate.Status) bool { return s.Percent == 100 })
 
 	busy := w
 	busy.client = w.srv.ClientWithConfig(t, firestorex.Config{Ramp: ramp.Options{Start: 1e-6}})
-	for m := busy.process(opts); w.readsNew(t.Context(), m, docID(0)); {
-		time.Sleep(time.Millisecond) // until the process has measured its rate of reads
+	toNew := 0
+	for !w.status(w.process(opts)).Held {
+		if w.readsNew(migrate.WithKey(t.Context(), "acme"), busy.process(opts), docID(0)) {
+			toNew++
+		}
+	}
+	if toNew != 1 {
+		t.Errorf("%d reads went to the new collection, want the one that the ramp allows", toNew)
 	}
 	state, err := w.client.Doc(statePath).Get(t.Context())
 	w.must(err)
-	heldUntil, _ := state.Data()["heldUntil"].(time.Time)
-	if heldUntil.IsZero() {
-		t.Fatal("the process did not hold the share")
-	}
 	w.runUntil(opts, in(migrate.Verifying))
-	if now := w.srv.Now(); now.Before(heldUntil) {
+	if now, heldUntil := w.srv.Now(), state.Data()["heldUntil"].(time.Time); now.Before(heldUntil) {
 		t.Errorf("Run went on at %v, though held until %v", now, heldUntil)
+	}
+}
+
+func TestRunDoesNotWaitForARampThatNeverGrows(t *testing.T) {
+	for name, c := range map[string]struct {
+		pace    ramp.Options
+		maxHold time.Duration
+	}{
+		"too little traffic": {ramp.Options{Start: 1e-6}, time.Millisecond},
+		"at its maximum":     {ramp.Options{Start: 1e-6, Max: 1e-6}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.seed(1)
+			w.runUntil(migrate.Options{}, func(s migrate.Status) bool { return s.Percent == 100 })
+			busy := w
+			busy.client = w.srv.ClientWithConfig(t, firestorex.Config{Ramp: c.pace})
+			ctx, stop := context.WithCancel(t.Context())
+			var reader sync.WaitGroup
+			defer reader.Wait()
+			defer stop()
+			reader.Go(func() {
+				for m := busy.process(migrate.Options{}); ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
+					_, _ = m.Get(ctx, docID(0))
+				}
+			})
+			// The step is longer than the time between two renewals of a hold.
+			w.must(w.process(migrate.Options{Step: 500 * time.Millisecond, MaxHold: c.maxHold}).Run(t.Context()))
+		})
 	}
 }
 
@@ -141,7 +185,7 @@ func TestMutateLosesNoUpdate(t *testing.T) {
 func TestProcessThatSleepsThroughTheMigration(t *testing.T) {
 	w := newWorld(t)
 	w.seed(4)
-	ctx, late := t.Context(), w.process(migrate.Options{})
+	ctx, late := t.Context(), w.elsewhere().process(migrate.Options{})
 	calls := []func(id string) error{
 		func(id string) error { return late.Set(ctx, id, fields{"n": "late"}) },
 		func(id string) error { return late.Mutate(ctx, id, increment) },

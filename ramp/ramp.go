@@ -166,6 +166,9 @@ func (l *Limiter) Rate() float64 {
 	return l.pace(time.Now())
 }
 
+// AtMax reports whether the pace has reached Options.Max, and so will grow no further.
+func (l *Limiter) AtMax() bool { return l.Rate() >= l.max }
+
 // reserve takes up to n operations, and at most one burst, at the present pace.
 func (l *Limiter) reserve(n int) (r *rate.Reservation, taken int) {
 	l.mu.Lock()

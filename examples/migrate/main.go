@@ -62,8 +62,12 @@ func run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	repo, err := migrate.NewRepo[customer](m)
+	if err != nil {
+		return err
+	}
 
-	placed, err := migrateUnderTraffic(ctx, m)
+	placed, err := migrateUnderTraffic(ctx, m, repo)
 	if err != nil {
 		return err
 	}
@@ -84,13 +88,14 @@ func seed(ctx context.Context, client *firestorex.Client, coll *firestore.Collec
 		return err
 	}
 	for i := 0; i < customers && err == nil; i++ {
+		//firestorevet:ignore sequentialid these are the IDs that the example migrates away from
 		err = w.Create(coll.Doc(customerID(i)), customer{})
 	}
 	return errors.Join(err, w.Close())
 }
 
 // migrateUnderTraffic places orders until the migration has finished.
-func migrateUnderTraffic(ctx context.Context, m *migrate.Migration) (placed int, err error) {
+func migrateUnderTraffic(ctx context.Context, m *migrate.Migration, repo *firestorex.Repo[customer]) (placed int, err error) {
 	g, ctx := errgroup.WithContext(ctx)
 	finished := make(chan struct{})
 	g.Go(func() error {
@@ -104,7 +109,7 @@ func migrateUnderTraffic(ctx context.Context, m *migrate.Migration) (placed int,
 				return nil
 			case <-tick:
 			}
-			if err := placeOrder(ctx, m, customerID(rand.IntN(customers))); err != nil {
+			if err := placeOrder(ctx, repo, customerID(rand.IntN(customers))); err != nil {
 				return err
 			}
 		}
@@ -113,13 +118,9 @@ func migrateUnderTraffic(ctx context.Context, m *migrate.Migration) (placed int,
 	return placed, err
 }
 
-func placeOrder(ctx context.Context, m *migrate.Migration, id string) error {
-	return m.Mutate(ctx, id, func(snap *firestore.DocumentSnapshot) (any, error) {
-		var c customer
-		err := snap.DataTo(&c)
-		c.Orders++
-		return c, err
-	})
+// placeOrder is the application's code, which does not know of the migration.
+func placeOrder(ctx context.Context, repo *firestorex.Repo[customer], id string) error {
+	return repo.Update(ctx, id, firestore.Update{Path: "orders", Value: firestore.Increment(1)})
 }
 
 func countOrders(ctx context.Context, coll *firestore.CollectionRef) (int64, error) {
