@@ -26,13 +26,13 @@ type Group struct {
 	parent context.Context
 
 	mu      sync.Mutex
-	slots   chan struct{}
-	current *wave // nil until the first Go, and after a Wait that succeeded
+	slots   chan struct{} // holds one value for each read that is running
+	current *readSet      // nil until the first Go, and after a Wait that succeeded
 }
 
-// A wave is the reads that one Wait waits for. An errgroup cannot be used again
-// after its Wait, and a Group can.
-type wave struct {
+// A readSet holds the reads that one call of Wait waits for. An errgroup cannot be
+// used again after its Wait, so a Group makes a new readSet each time.
+type readSet struct {
 	reads  *errgroup.Group
 	ctx    context.Context
 	slots  chan struct{}
@@ -70,10 +70,10 @@ func Go[T any](g *Group, read func(context.Context) (T, error)) *Result[T] {
 	defer g.mu.Unlock()
 	if g.current == nil {
 		reads, ctx := errgroup.WithContext(g.parent)
-		g.current = &wave{reads: reads, ctx: ctx, slots: g.slots}
+		g.current = &readSet{reads: reads, ctx: ctx, slots: g.slots}
 	}
-	r := &Result[T]{wave: g.current, wanted: make(chan struct{}, 1), done: make(chan struct{})}
-	r.wave.reads.Go(func() error {
+	r := &Result[T]{set: g.current, wanted: make(chan struct{}, 1), done: make(chan struct{})}
+	r.set.reads.Go(func() error {
 		defer close(r.done)
 		r.run(read)
 		return r.err
@@ -89,19 +89,19 @@ func Go[T any](g *Group, read func(context.Context) (T, error)) *Result[T] {
 // cancelled. A read must not call Wait on its own group.
 func (g *Group) Wait() error {
 	g.mu.Lock()
-	w := g.current
+	set := g.current
 	g.mu.Unlock()
-	if w == nil {
+	if set == nil {
 		return nil
 	}
-	err := w.reads.Wait()
-	w.waited.Store(true)
-	if crash := w.crash.Load(); crash != nil && !errors.Is(err, *crash) {
+	err := set.reads.Wait()
+	set.waited.Store(true)
+	if crash := set.crash.Load(); crash != nil && !errors.Is(err, *crash) {
 		return errors.Join(err, *crash)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if err == nil && g.current == w {
+	if err == nil && g.current == set {
 		g.current = nil
 	}
 	return err
@@ -109,7 +109,7 @@ func (g *Group) Wait() error {
 
 // A Result is the outcome of one read in a [Group].
 type Result[T any] struct {
-	wave   *wave
+	set    *readSet
 	wanted chan struct{} // signalled when somebody is blocked on this result
 	done   chan struct{}
 	value  T
@@ -135,13 +135,13 @@ func (r *Result[T]) Get() (T, error) {
 // with the error, which nobody has seen yet.
 func (r *Result[T]) Value() T {
 	value, err := r.Get()
-	if err != nil && !r.wave.waited.Load() {
+	if err != nil && !r.set.waited.Load() {
 		panic(earlyValue{err})
 	}
 	return value
 }
 
-// earlyValue is the panic of [Result.Value].
+// earlyValue is what [Result.Value] panics with if it is called before Wait on a read that failed.
 type earlyValue struct{ cause error }
 
 func (e earlyValue) Error() string {
@@ -149,36 +149,36 @@ func (e earlyValue) Error() string {
 }
 
 func (r *Result[T]) run(read func(context.Context) (T, error)) {
-	w := r.wave
+	set := r.set
 	select {
-	case w.slots <- struct{}{}:
+	case set.slots <- struct{}{}:
 		defer func() {
 			// A failed read keeps its slot, or another could begin before the
 			// group is cancelled.
 			if r.err == nil {
-				<-w.slots
+				<-set.slots
 			}
 		}()
 	case <-r.wanted:
-	case <-w.ctx.Done():
+	case <-set.ctx.Done():
 	}
-	if w.ctx.Err() != nil {
-		r.err = retry.Ended(w.ctx, nil)
+	if set.ctx.Err() != nil {
+		r.err = retry.Ended(set.ctx, nil)
 		return
 	}
 	returned := false
 	defer func() {
 		if !returned {
-			r.err = w.crashed(recover())
+			r.err = set.recordPanic(recover())
 		}
 	}()
-	r.value, r.err = read(w.ctx)
+	r.value, r.err = read(set.ctx)
 	returned = true
 }
 
-// crashed fails the wave for a read that panicked with p or, if p is nil, called
-// runtime.Goexit.
-func (w *wave) crashed(p any) error {
+// recordPanic returns the error of a read that panicked with p or, if p is nil,
+// called runtime.Goexit, and makes the set fail with it.
+func (set *readSet) recordPanic(p any) error {
 	if early, ok := p.(earlyValue); ok {
 		return early.cause
 	}
@@ -186,7 +186,7 @@ func (w *wave) crashed(p any) error {
 		p = "runtime.Goexit"
 	}
 	err := fmt.Errorf("firestorex: panic in a read of a Group: %v\n\n%s", p, debug.Stack())
-	w.crash.CompareAndSwap(nil, &err)
-	w.reads.Go(func() error { return err }) // a goroutine that is exiting returns nothing
+	set.crash.CompareAndSwap(nil, &err)
+	set.reads.Go(func() error { return err }) // after Goexit the read's own goroutine cannot return the error
 	return err
 }

@@ -59,6 +59,10 @@ const outageRetry = time.Second
 
 func follow(ctx context.Context, c *core.Client, targets []*pb.Target) iter.Seq2[Snapshot, error] {
 	return func(yield func(Snapshot, error) bool) {
+		if err := c.CheckQuery(ctx); err != nil {
+			yield(Snapshot{}, err)
+			return
+		}
 		l := &listener{client: c, targets: targets, view: newView(len(targets)), backoff: c.Backoff()}
 		for {
 			err := l.stream(ctx, yield)

@@ -41,8 +41,11 @@ func (p *Plan) eachPart(ctx context.Context, n int, read func(ctx context.Contex
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(partsAtOnce)
-	for i := next; i < n && ctx.Err() == nil; i++ {
+	for i := next; i < n; i++ {
 		group.Go(func() error {
+			if ctx.Err() != nil {
+				return Explain(ctx, nil)
+			}
 			_, err := read(ctx, i, opts)
 			return err
 		})
@@ -81,8 +84,8 @@ func (p *Plan) mergeInto(ctx context.Context, parts []*pb.StructuredQuery, yield
 		err := nextPage(ctx, readers[i], opts)
 		return readers[i].page.ReadTime, err
 	})
-	if err != nil || ctx.Err() != nil {
-		return Explain(ctx, err)
+	if err != nil {
+		return err
 	}
 
 	// waiting holds the readers that have a document, with the first in order last.
@@ -95,7 +98,7 @@ func (p *Plan) mergeInto(ctx context.Context, parts []*pb.StructuredQuery, yield
 		if err != nil || len(r.page.Docs) == 0 {
 			return err
 		}
-		if r.position, err = order.position(ctx, r.page.Docs[0], r.query, opts); err != nil {
+		if r.position, err = order.position(ctx, r.page.Docs[0], []*pb.StructuredQuery{r.query}, opts); err != nil {
 			return err
 		}
 		at, _ := slices.BinarySearchFunc(waiting, r, func(a, b *partReader) int { return order.compare(b.position, a.position) })

@@ -43,13 +43,14 @@ type Plan struct {
 	// Read says which snapshot or transaction to read, and in which form.
 	Read core.ReadOptions
 
-	split query.Split
+	split    query.Split
+	explicit int // how many of the query's orders the caller gave
 }
 
 // New returns the plan for q, and splits its filter if need be. The lists in the
 // filter must hold no value twice.
 func New(c *core.Client, parent string, q *pb.StructuredQuery) (*Plan, error) {
-	p := &Plan{Client: c, Parent: parent, Query: query.Copy(q)}
+	p := &Plan{Client: c, Parent: parent, Query: query.Copy(q), explicit: len(q.GetOrderBy())}
 	p.Query.OrderBy = query.Order(q)
 	var err error
 	if p.split, err = query.SplitFilter(p.Query); err != nil {
@@ -80,11 +81,13 @@ func FromSDK(q firestore.Query) (*Plan, error) {
 	case structured.GetOffset() < 0 || structured.GetLimit().GetValue() < 0:
 		return nil, core.Invalid("the query's Limit and Offset must not be negative")
 	}
+	explicit := len(structured.GetOrderBy())
 	structured.OrderBy = query.Order(structured)
 	return &Plan{
 		Client: c, Parent: req.GetParent(), Query: structured, ToLast: sdk.LimitsToLast(q),
-		Read:  core.ReadOptions{At: sdk.ReadTime(q).Truncate(time.Microsecond)},
-		split: query.Split{Filters: []*pb.StructuredQuery_Filter{structured.GetWhere()}},
+		Read:     core.ReadOptions{At: sdk.ReadTime(q).Truncate(time.Microsecond)},
+		split:    query.Split{Filters: []*pb.StructuredQuery_Filter{structured.GetWhere()}},
+		explicit: explicit,
 	}, nil
 }
 

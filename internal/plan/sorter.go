@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
@@ -27,8 +26,8 @@ func (s *sorter) compare(a, b []*pb.Value) int {
 	return query.ComparePositions(s.plan.Query.GetOrderBy(), a, b)
 }
 
-// position returns the values by which to compare doc, which part returned under opts.
-func (s *sorter) position(ctx context.Context, doc *pb.Document, part *pb.StructuredQuery, opts core.ReadOptions) ([]*pb.Value, error) {
+// position returns the values by which to compare doc, which one of parts returned under opts.
+func (s *sorter) position(ctx context.Context, doc *pb.Document, parts []*pb.StructuredQuery, opts core.ReadOptions) ([]*pb.Value, error) {
 	after, err := query.After(s.plan.Query.GetOrderBy(), doc)
 	if err != nil {
 		return nil, err
@@ -37,7 +36,7 @@ func (s *sorter) position(ctx context.Context, doc *pb.Document, part *pb.Struct
 	for i, value := range values {
 		short := query.Truncate(value)
 		if short != value && !s.asked {
-			if s.truncates, err = s.findsByOtherEnding(ctx, values, i, part, opts); err != nil {
+			if s.truncates, err = s.findsByOtherEnding(ctx, values, i, parts, opts); err != nil {
 				return nil, err
 			}
 			s.asked = true
@@ -51,14 +50,18 @@ func (s *sorter) position(ctx context.Context, doc *pb.Document, part *pb.Struct
 
 // findsByOtherEnding reports whether a cursor still finds the document at position
 // when the end of its long value, position[long], is changed.
-func (s *sorter) findsByOtherEnding(ctx context.Context, position []*pb.Value, long int, part *pb.StructuredQuery, opts core.ReadOptions) (bool, error) {
+func (s *sorter) findsByOtherEnding(ctx context.Context, position []*pb.Value, long int, parts []*pb.StructuredQuery, opts core.ReadOptions) (bool, error) {
 	changed := slices.Clone(position)
 	changed[long] = lengthen(position[long])
-	probe := query.Copy(part)
-	probe.StartAt, probe.EndAt = &pb.Cursor{Values: changed, Before: true}, &pb.Cursor{Values: changed}
-	probe.Limit = wrapperspb.Int32(1)
-	page, err := s.plan.Client.FirstPage(ctx, s.plan.Parent, probe, &core.ScanOptions{ReadOptions: opts})
-	return len(page.Docs) > 0, err
+	for _, part := range parts {
+		probe := query.Copy(part)
+		probe.StartAt, probe.EndAt = &pb.Cursor{Values: changed, Before: true}, &pb.Cursor{Values: changed}
+		page, err := s.plan.Client.FirstPage(ctx, s.plan.Parent, probe, &core.ScanOptions{ReadOptions: opts, PageSize: 1})
+		if err != nil || len(page.Docs) > 0 {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
 
 // lengthen returns a string, bytes, array or map that begins with all of v.

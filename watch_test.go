@@ -1,0 +1,179 @@
+package firestorex_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/firestore"
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/firestoretest"
+)
+
+// followParcels returns a function that takes the next snapshot, checks it against a text such as
+// "a c: -b@1 +c@1", and returns the error that came with it.
+func followParcels(t *testing.T, snapshots iter.Seq2[firestorex.Snapshot[parcel], error]) func(want string) error {
+	next, stop := iter.Pull2(snapshots)
+	t.Cleanup(stop)
+	return func(want string) error {
+		t.Helper()
+		snapshot, err, _ := next()
+		got := docIDs(snapshot.Docs) + ":"
+		for _, c := range snapshot.Changes {
+			got += map[firestore.DocumentChangeKind]string{
+				firestore.DocumentAdded:    fmt.Sprintf(" +%s@%d", c.Doc.ID, c.NewIndex),
+				firestore.DocumentRemoved:  fmt.Sprintf(" -%s@%d", c.Doc.ID, c.OldIndex),
+				firestore.DocumentModified: fmt.Sprintf(" %s=%d@%d>%d", c.Doc.ID, c.Doc.Data.N, c.OldIndex, c.NewIndex),
+			}[c.Kind]
+		}
+		if got != want || err != nil && want != ":" && !errors.Is(err, firestorex.ErrDecode) {
+			t.Fatalf("the snapshot is %q, %v; want %q", got, err, want)
+		}
+		return err
+	}
+}
+
+func (d *depot) remove(id string) {
+	if err := d.Delete(d.t.Context(), id); err != nil {
+		d.t.Fatal(err)
+	}
+}
+
+func TestWatchGivesResultsAndChanges(t *testing.T) {
+	t.Parallel()
+	for _, values := range []int{0, 100} {
+		t.Run(fmt.Sprint("a list of ", values), func(t *testing.T) {
+			t.Parallel()
+			d := newDepot(t, map[string]parcel{"a": {N: 1}, "b": {N: 40}, "c": {N: 70}, "d": {N: 95}})
+			q := d.OrderBy("n", firestore.Asc).Limit(3)
+			if values > 0 {
+				q = q.Where("n", "in", upTo(values))
+			}
+			next := followParcels(t, q.Watch(t.Context()))
+			_ = next("a b c: +a@0 +b@1 +c@2")
+			d.put(map[string]parcel{"d": {N: 96}}) // out of sight, so no snapshot
+			d.put(map[string]parcel{"a": {N: 65}})
+			_ = next("b a c: a=65@0>1")
+			d.remove("b")
+			_ = next("a c d: -b@0 +d@2")
+			d.putMisfit("c", 70)
+			if bad := firestorex.DecodeErrors(next("a d: -c@1")); len(bad) != 1 || bad[0].ID != "c" {
+				t.Errorf("the error names %+v", bad)
+			}
+			d.put(map[string]parcel{"c": {N: 2}})
+			if err := next("c a d: +c@0"); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+func TestWatchOneDocument(t *testing.T) {
+	t.Parallel()
+	d := newDepot(t, map[string]parcel{"other": {}})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	next := followParcels(t, d.Watch(ctx, "a"))
+	if err := next(":"); err != nil {
+		t.Fatal(err)
+	}
+	d.put(map[string]parcel{"a": {N: 1}})
+	_ = next("a: +a@0")
+	d.put(map[string]parcel{"a": {N: 2}})
+	_ = next("a: a=2@0>0")
+	d.remove("a")
+	_ = next(": -a@0")
+	cancel()
+	if err := next(":"); !errors.Is(err, context.Canceled) || status.Code(err) != codes.Canceled {
+		t.Errorf("the end of the context gave %v", err)
+	}
+	if err := followParcels(t, d.Watch(t.Context(), "a/b/c"))(":"); status.Code(err) != codes.InvalidArgument {
+		t.Errorf("a bad ID gave %v", err)
+	}
+}
+
+func TestWatchOutlastsAnOutageLongerThanTheTimeout(t *testing.T) {
+	t.Parallel()
+	d := newDepot(t, map[string]parcel{"a": {N: 1}, "b": {N: 50}, "c": {N: 99}})
+	impatient := repoAt[parcel](t, d.srv.ClientWithConfig(t, firestorex.Config{Timeout: time.Second}), "parcels")
+	next := followParcels(t, impatient.Where("n", "in", upTo(100)).Watch(t.Context()))
+	_ = next("a b c: +a@0 +b@1 +c@2")
+	// Waits double from 25 ms, so a second cannot hold this many attempts.
+	outage := d.srv.Inject(firestoretest.Reject(codes.Unavailable).On(firestoretest.Listen).Times(9))
+	d.srv.ResetConnections()
+	d.remove("a")
+	d.put(map[string]parcel{"b": {N: 2}})
+	if _ = next("b c: -a@0 b=2@1>0"); outage.Hits() != 9 {
+		t.Errorf("the outage refused %d streams", outage.Hits())
+	}
+}
+
+func TestWatchNamesWhyTheServerRefuses(t *testing.T) {
+	t.Parallel()
+	for _, code := range []codes.Code{codes.PermissionDenied, codes.Unauthenticated, codes.Internal, codes.ResourceExhausted} {
+		t.Run(code.String(), func(t *testing.T) {
+			t.Parallel()
+			srv := firestoretest.New(t)
+			repo := repoAt[parcel](t, srv.ClientWithConfig(t, firestorex.Config{Timeout: time.Second}), "parcels")
+			srv.Inject(firestoretest.Reject(code).WithStatus(code, "the reason").On(firestoretest.Listen))
+			var errs []error
+			for _, err := range repo.Find().Watch(t.Context()) {
+				errs = append(errs, err)
+			}
+			if len(errs) != 1 || status.Code(errs[0]) != code || !strings.Contains(errs[0].Error(), "the reason") {
+				t.Errorf("got %v", errs)
+			}
+		})
+	}
+}
+
+func TestWatchEndsWhenTheClientCloses(t *testing.T) {
+	t.Parallel()
+	d := newDepot(t, nil)
+	next := followParcels(t, d.Find().Watch(t.Context()))
+	_ = next(":")
+	d.client.Close()
+	if err := next(":"); status.Code(err) != codes.Canceled {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestWatchEndsItsStreamOnBreak(t *testing.T) {
+	t.Parallel()
+	d := newDepot(t, map[string]parcel{"a": {}})
+	streams := make(chan context.Context, 10)
+	record := func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+		streams <- ctx
+		return open(ctx, desc, cc, method, opts...)
+	}
+	conn, err := grpc.NewClient(d.srv.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStreamInterceptor(record))
+	if err != nil {
+		t.Fatal(err)
+	}
+	client, err := firestorex.NewClient(t.Context(), d.srv.ProjectID(), option.WithGRPCConn(conn))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	for snapshot, err := range repoAt[parcel](t, client, "parcels").Where("n", "in", upTo(100)).Watch(t.Context()) {
+		if err != nil || len(snapshot.Docs) != 1 || len(streams) != 1 {
+			t.Fatalf("got %+v, %v from %d streams", snapshot, err, len(streams))
+		}
+		break
+	}
+	select {
+	case <-(<-streams).Done():
+	case <-time.After(time.Minute):
+		t.Error("the stream is still open")
+	}
+}
