@@ -6,119 +6,101 @@ import (
 	"fmt"
 
 	"cloud.google.com/go/firestore"
+	"github.com/shopspring/decimal"
 
 	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/cursor"
 	"github.com/firestorex/firestorex/sharded"
 	"github.com/firestorex/firestorex/stale"
 )
 
-// A Product is something for sale. Its price is in cents.
+// A Product is something for sale. The same struct is stored, and sent as JSON.
 type Product struct {
-	ID       string `firestore:"-" json:"id"`
-	Name     string `firestore:"name" json:"name"`
-	Category string `firestore:"category" json:"category"`
-	Price    int64  `firestore:"price" json:"price"`
-	Stock    int64  `firestore:"stock" json:"stock"`
+	ID       string             `firestorex:"id" json:"id"`
+	Version  firestorex.Version `firestorex:"version" json:"version"`
+	Name     string             `firestore:"name" json:"name"`
+	Category string             `firestore:"category" json:"category"`
+	Price    decimal.Decimal    `firestore:"price" json:"price"`
+	Stock    int64              `firestore:"stock" json:"stock"`
 }
 
-func productOf(doc firestorex.Doc[Product]) Product {
-	doc.Data.ID = doc.ID
-	return doc.Data
-}
-
-// A ProductPage is one page of the catalog.
-type ProductPage struct {
-	Products []Product `json:"products"`
-	Next     string    `json:"next_page_token,omitempty"`
-	Prev     string    `json:"prev_page_token,omitempty"`
-}
-
-// A Catalog keeps products and their likes. It wraps a Repo, so that the rest of
-// the program speaks of products and not of documents.
-type Catalog struct {
+// A tenant is one merchant's part of the database. Nothing that is reached through it
+// can belong to another.
+type tenant struct {
+	id       string
 	client   *firestorex.Client
 	products *firestorex.Repo[Product]
-	pager    *cursor.Pager
+	orders   *firestorex.Repo[Order]
 }
 
-// NewCatalog returns a catalog whose page tokens are sealed with pageKey.
-func NewCatalog(client *firestorex.Client, pageKey []byte) (*Catalog, error) {
-	products, err := firestorex.NewRepo[Product](client, "products")
-	if err != nil {
-		return nil, err
+// tenant returns the tenant with this ID. If the ID is malformed, each call of its
+// repositories says so.
+func (s *shop) tenant(id string) tenant {
+	return tenant{
+		id:       id,
+		client:   s.client,
+		products: firestorex.Sub[Product](s.tenants, id, "products"),
+		orders:   firestorex.Sub[Order](s.tenants, id, "orders"),
 	}
-	pager, err := cursor.NewPager(pageKey)
-	if err != nil {
-		return nil, err
-	}
-	return &Catalog{client: client, products: products, pager: pager}, nil
 }
 
-// Add stores a product under a new ID.
-func (c *Catalog) Add(ctx context.Context, p Product) (Product, error) {
-	doc, err := c.products.Add(ctx, p)
-	return productOf(doc), err
-}
-
-// Get returns a product.
-func (c *Catalog) Get(ctx context.Context, id string) (Product, error) {
-	doc, err := c.products.Get(ctx, id)
-	return productOf(doc), err
-}
-
-// List returns a page of products, cheapest first. An empty category means all.
-func (c *Catalog) List(ctx context.Context, category string, size int, token string) (ProductPage, error) {
-	q := c.products.Query().OrderBy("price", firestore.Asc)
+// catalog returns the query for products by name. An empty category means all.
+func (t tenant) catalog(category string) firestorex.Query[Product] {
+	q := t.products.OrderBy("name", firestore.Asc)
 	if category != "" {
 		q = q.Where("category", "==", category)
 	}
-	page, err := c.products.Page(ctx, c.pager, q, size, token)
-	if err != nil {
-		return ProductPage{}, err
-	}
-	list := ProductPage{Products: make([]Product, len(page.Docs)), Next: page.Next, Prev: page.Prev}
-	for i, doc := range page.Docs {
-		list.Products[i] = productOf(doc)
-	}
-	return list, nil
+	return q
 }
 
-// Like adds one to a product's likes.
-func (c *Catalog) Like(ctx context.Context, id string) error {
+// A ProductDetail is what a product's page shows.
+type ProductDetail struct {
+	Product
+	Likes  int64 `json:"likes"`
+	Orders int64 `json:"orders"`
+}
+
+// detail makes its three reads at once, in the time of one.
+func (t tenant) detail(ctx context.Context, id string) (ProductDetail, error) {
+	counter, err := t.likes(id)
+	if err != nil {
+		return ProductDetail{}, err
+	}
+	g := firestorex.NewGroup(ctx)
+	product := firestorex.Go(g, func(ctx context.Context) (firestorex.Doc[Product], error) { return t.products.Get(ctx, id) })
+	likes := firestorex.Go(g, counter.Value)
+	orders := firestorex.Go(g, t.orders.Where("product", "==", id).Count)
+	if err := g.Wait(); err != nil {
+		return ProductDetail{}, err
+	}
+	return ProductDetail{Product: product.Value().Data, Likes: likes.Value(), Orders: orders.Value()}, nil
+}
+
+// like adds one to a product's likes.
+func (t tenant) like(ctx context.Context, id string) error {
 	// A stale read is shared, so a storm of likes does not make the product hot.
-	if _, err := preferStale(ctx, id, c.Get); err != nil {
+	if _, err := preferStale(ctx, id, t.products.Get); err != nil {
 		return err
 	}
-	likes, err := c.likes(id)
+	likes, err := t.likes(id)
 	if err != nil {
 		return err
 	}
 	return likes.Add(ctx, 1)
 }
 
-// Likes returns how many likes a product has.
-func (c *Catalog) Likes(ctx context.Context, id string) (int64, error) {
-	likes, err := c.likes(id)
-	if err != nil {
-		return 0, err
-	}
-	return likes.Value(ctx)
-}
-
-func (c *Catalog) likes(id string) (*sharded.Counter, error) {
-	product, err := c.products.Ref(id)
+func (t tenant) likes(id string) (*sharded.Counter, error) {
+	product, err := t.products.Ref(id)
 	if err != nil {
 		return nil, err
 	}
-	return sharded.NewCounter(c.client, product, &sharded.CounterOptions{Collection: "likes"})
+	return sharded.NewCounter(t.client, product, &sharded.CounterOptions{Collection: "likes"})
 }
 
 var errOutOfStock = errors.New("out of stock")
 
-// Reserve takes a quantity out of a product's stock, as part of tx.
-func (c *Catalog) Reserve(tx *firestore.Transaction, id string, quantity int64) (Product, error) {
-	return c.products.In(tx).Mutate(id, func(p *Product) error {
+// reserve takes a quantity out of a product's stock, as part of tx.
+func (t tenant) reserve(tx *firestore.Transaction, id string, quantity int64) (Product, error) {
+	return t.products.In(tx).Mutate(id, func(p *Product) error {
 		if p.Stock < quantity {
 			return fmt.Errorf("%w: %d left", errOutOfStock, p.Stock)
 		}

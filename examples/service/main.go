@@ -1,5 +1,5 @@
-// Service is a small shop over HTTP, meant to be copied from. README.md lists
-// its endpoints and flags.
+// Service is a small shop for many merchants over HTTP, meant to be copied from.
+// README.md lists its endpoints and flags.
 package main
 
 import (
@@ -118,6 +118,7 @@ func (s *shop) serve(ctx context.Context, listener net.Listener) error {
 		WriteTimeout: 2 * s.timeout,
 		IdleTimeout:  time.Minute,
 	}
+	server.RegisterOnShutdown(s.endLive)
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

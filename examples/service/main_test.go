@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"net"
 	"net/http"
@@ -22,7 +23,7 @@ func TestShutdownFinishesTheRequestInHand(t *testing.T) {
 	served := make(chan error)
 	go func() { served <- f.serve(ctx, listener) }()
 
-	stall := f.db.Inject(firestoretest.Stall(time.Hour).Doc("orders/none"))
+	stall := f.db.Inject(firestoretest.Stall(time.Hour).Doc("tenants/acme/orders/none"))
 	go func() {
 		defer stall.Remove()
 		<-stall.Fired()
@@ -36,13 +37,49 @@ func TestShutdownFinishesTheRequestInHand(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		}
 	}()
-	response, err := http.Get("http://" + listener.Addr().String() + "/orders/none")
+	response, err := http.Get("http://" + listener.Addr().String() + "/tenants/acme/orders/none")
 	if err != nil {
 		t.Fatal(err)
 	}
 	response.Body.Close()
 	if err := <-served; err != nil || response.StatusCode != http.StatusNotFound {
 		t.Errorf("the request got %s, and serve returned %v", response.Status, err)
+	}
+}
+
+func TestLiveListFollowsChangesUntilShutdown(t *testing.T) {
+	f := newFixture(t)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, shutDown := context.WithCancel(t.Context())
+	defer shutDown()
+	served := make(chan error)
+	go func() { served <- f.serve(ctx, listener) }()
+
+	response, err := http.Get("http://" + listener.Addr().String() + "/tenants/acme/live/products?category=home")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	events := bufio.NewReader(response.Body)
+	wantEvent := func(part string) {
+		t.Helper()
+		line, err := events.ReadString('\n')
+		if _, _ = events.Discard(1); err != nil || !strings.HasPrefix(line, "data: ") || !strings.Contains(line, part) {
+			t.Fatalf("got the event %q, %v; want one with %s", line, err, part)
+		}
+	}
+	wantEvent(`{"products":[]}`)
+	f.product("garden", 1, 1)
+	id := f.product("home", 2, 1)
+	wantEvent(`"price":"2.99"`)
+	expect[Product](t, http.StatusOK, f.patch(id, "*", `{"stock": 7}`))
+	wantEvent(`"stock":7`)
+	shutDown()
+	if err := <-served; err != nil {
+		t.Errorf("with a live list open, serve returned %v", err)
 	}
 }
 

@@ -47,12 +47,16 @@ func problemOf(err error) *problem {
 		return &problem{http.StatusBadRequest, "bad_page_token", "page_token does not belong to this list; start from the first page"}
 	case errors.Is(err, firestorex.ErrNotFound):
 		return &problem{http.StatusNotFound, "not_found", "no such product or order"}
+	case errors.Is(err, firestorex.ErrConflict):
+		return &problem{http.StatusPreconditionFailed, "changed", "the product has changed; read it again"}
 	case errors.Is(err, errOutOfStock):
 		return &problem{http.StatusConflict, "out_of_stock", err.Error()}
 	case errors.Is(err, errKeyReused):
 		return &problem{http.StatusUnprocessableEntity, "key_reused", err.Error()}
 	}
 	switch status.Code(err) {
+	case codes.InvalidArgument: // such as a version that no product ever had
+		return &problem{http.StatusBadRequest, "bad_request", "malformed request"}
 	case codes.Unavailable, codes.ResourceExhausted, codes.Aborted, codes.DeadlineExceeded, codes.Canceled:
 		return &problem{http.StatusServiceUnavailable, "unavailable", "nothing was changed; try again"}
 	default:

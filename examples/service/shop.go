@@ -2,61 +2,45 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/cursor"
+	"github.com/firestorex/firestorex/queue"
 )
 
-// A shop is the whole service: its stores, its handlers and its worker.
+// A shop is the whole service: what its tenants share, its handlers and its worker.
 type shop struct {
-	catalog *Catalog
-	orders  *Orders
+	client  *firestorex.Client
+	tenants *firestorex.Repo[struct{}] // only a parent for each tenant's collections
+	jobs    *queue.Queue
+	pager   *cursor.Pager
 	log     *slog.Logger
 	timeout time.Duration // for one request
+
+	// live is the lifetime of the live lists, which would otherwise hold up a shutdown.
+	live    context.Context
+	endLive context.CancelFunc
 }
 
+// newShop returns a shop whose page tokens are sealed with pageKey.
 func newShop(client *firestorex.Client, pageKey []byte, log *slog.Logger) (*shop, error) {
-	catalog, err := NewCatalog(client, pageKey)
+	tenants, err := firestorex.NewRepo[struct{}](client, "tenants")
 	if err != nil {
 		return nil, err
 	}
-	orders, err := NewOrders(client, catalog, func(err error) { log.Warn("the worker carries on", "error", err) })
-	if err != nil {
-		return nil, err
-	}
-	return &shop{catalog: catalog, orders: orders, log: log, timeout: 8 * time.Second}, nil
-}
-
-// A ProductDetail is what a product's page shows.
-type ProductDetail struct {
-	Product
-	Likes  int64 `json:"likes"`
-	Orders int64 `json:"orders"`
-}
-
-// detail makes its three reads at once, in the time of one.
-func (s *shop) detail(ctx context.Context, id string) (ProductDetail, error) {
-	g := firestorex.NewGroup(ctx)
-	product := firestorex.Go(g, func(ctx context.Context) (Product, error) { return s.catalog.Get(ctx, id) })
-	likes := firestorex.Go(g, func(ctx context.Context) (int64, error) { return s.catalog.Likes(ctx, id) })
-	orders := firestorex.Go(g, func(ctx context.Context) (int64, error) { return s.orders.CountFor(ctx, id) })
-	if err := g.Wait(); err != nil {
-		return ProductDetail{}, err
-	}
-	return ProductDetail{Product: product.Value(), Likes: likes.Value(), Orders: orders.Value()}, nil
-}
-
-// work confirms orders until ctx ends. Every instance may run it.
-func (s *shop) work(ctx context.Context) error {
-	stats, err := s.orders.Confirm(ctx, func(ctx context.Context, orderID string) error {
-		s.log.InfoContext(ctx, "confirming", "order", orderID) // a real shop sends an e-mail here
-		return nil
+	jobs, err := queue.Open(client, client.Collection("jobs"), &queue.Options{
+		OnError: func(err error) { log.Warn("the worker carries on", "error", err) },
 	})
 	if err != nil {
-		return fmt.Errorf("confirm orders: %w", err)
+		return nil, err
 	}
-	s.log.Info("the worker stopped", "handled", stats.Handled, "dead", stats.Dead)
-	return nil
+	pager, err := cursor.NewPager(pageKey)
+	if err != nil {
+		return nil, err
+	}
+	s := &shop{client: client, tenants: tenants, jobs: jobs, pager: pager, log: log, timeout: 8 * time.Second}
+	s.live, s.endLive = context.WithCancel(context.Background())
+	return s, nil
 }

@@ -14,7 +14,10 @@ import (
 	"testing"
 	"time"
 
+	"cloud.google.com/go/firestore"
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/shopspring/decimal"
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex"
@@ -52,11 +55,20 @@ func indexFile(t *testing.T) indexes.Spec {
 	return file
 }
 
-// send serves a request such as "GET /products", with an idempotency key unless that is "".
+// send serves a request such as "GET /products" for the tenant acme, with an idempotency key.
 func (f *fixture) send(request, key, body string) *httptest.ResponseRecorder {
+	return f.sendAs("acme", request, "Idempotency-Key", key, body)
+}
+
+func (f *fixture) patch(id, ifMatch, body string) *httptest.ResponseRecorder {
+	return f.sendAs("acme", "PATCH /products/"+id, "If-Match", ifMatch, body)
+}
+
+func (f *fixture) sendAs(tenant, request, header, value, body string) *httptest.ResponseRecorder {
 	method, target, _ := strings.Cut(request, " ")
+	target = "/tenants/" + tenant + target
 	r, w := httptest.NewRequestWithContext(f.t.Context(), method, target, strings.NewReader(body)), httptest.NewRecorder()
-	r.Header.Set("Idempotency-Key", key)
+	r.Header.Set(header, value)
 	f.routes().ServeHTTP(w, r)
 	return w
 }
@@ -70,9 +82,10 @@ func expect[T any](t *testing.T, status int, w *httptest.ResponseRecorder) (body
 	return body
 }
 
+// product adds a product that costs price and 99 cents, and has that in its name.
 func (f *fixture) product(category string, price, stock int) string {
 	f.t.Helper()
-	body := fmt.Sprintf(`{"name": "Lamp", "category": %q, "price": %d, "stock": %d}`, category, price, stock)
+	body := fmt.Sprintf(`{"name": "Lamp %03d", "category": %q, "price": "%d.99", "stock": %d}`, price, category, price, stock)
 	return expect[Product](f.t, http.StatusCreated, f.send("POST /products", "", body)).ID
 }
 
@@ -84,11 +97,11 @@ func (f *fixture) order(key, productID string, quantity int) *httptest.ResponseR
 func (f *fixture) wantNow(id string, stock, likes, orders int64) {
 	f.t.Helper()
 	f.db.Heal()
-	got, err := f.detail(f.t.Context(), id)
+	got, err := f.tenant("acme").detail(f.t.Context(), id)
 	if err != nil || got.Stock != stock || got.Likes != likes || got.Orders != orders {
 		f.t.Errorf("got %+v, %v; want stock %d, %d likes and %d orders", got, err, stock, likes, orders)
 	}
-	jobs, err := f.orders.client.Collection("jobs").Documents(f.t.Context()).GetAll()
+	jobs, err := f.client.Collection("jobs").Documents(f.t.Context()).GetAll()
 	if err != nil || int64(len(jobs)) != orders {
 		f.t.Errorf("got %d jobs, %v; want one for each of %d orders", len(jobs), err, orders)
 	}
@@ -109,7 +122,7 @@ func TestListPagesBothWaysAtAFixedCost(t *testing.T) {
 	list := func(query string, prices ...int64) (page ProductPage) {
 		t.Helper()
 		page = expect[ProductPage](t, http.StatusOK, f.send("GET /products?"+query, "", ""))
-		if !slices.EqualFunc(page.Products, prices, func(p Product, price int64) bool { return p.Price == price && p.ID != "" }) {
+		if !slices.EqualFunc(page.Products, prices, func(p Product, price int64) bool { return p.Price.IntPart() == price && p.ID != "" }) {
 			t.Errorf("got %+v, want the prices %v", page.Products, prices)
 		}
 		return page
@@ -126,12 +139,54 @@ func TestListPagesBothWaysAtAFixedCost(t *testing.T) {
 	list("page_size=2&page_token="+list("page_size=2&page_token="+list("page_size=2", 0, 1).Next, 2, 3).Prev, 0, 1)
 }
 
+func TestPatchNeedsTheLatestETag(t *testing.T) {
+	f := newFixture(t)
+	id := f.product("home", 19, 5)
+	seen := f.send("GET /products/"+id, "", "").Header().Get("ETag")
+	var patched *httptest.ResponseRecorder
+	f.wantCost(firestoretest.Usage{RPCs: 1, Writes: 1}, func() { patched = f.patch(id, seen, `{"price": "0.10", "stock": 0}`) })
+	if got := expect[Product](t, http.StatusOK, patched); got.ID != id || got.Name != "Lamp 019" || got.Price.String() != "0.1" || got.Stock != 0 {
+		t.Errorf("the product is now %+v", got)
+	}
+	expect[problem](t, http.StatusPreconditionFailed, f.patch(id, seen, `{"stock": 9}`))
+	expect[Product](t, http.StatusOK, f.patch(id, patched.Header().Get("ETag"), `{"stock": 1}`))
+	expect[problem](t, http.StatusNotFound, f.patch("none", "*", `{"stock": 1}`))
+	f.wantNow(id, 1, 0, 0)
+}
+
+func TestTenantsAreKeptApart(t *testing.T) {
+	f := newFixture(t)
+	id := f.product("home", 1, 5)
+	f.product("home", 2, 5)
+	token := expect[ProductPage](t, http.StatusOK, f.send("GET /products?page_size=1", "", "")).Next
+	asRival := func(request, body string) *httptest.ResponseRecorder {
+		return f.sendAs("rival", request, "Idempotency-Key", "k", body)
+	}
+	if page := expect[ProductPage](t, http.StatusOK, asRival("GET /products", "")); len(page.Products) != 0 {
+		t.Errorf("another tenant lists %+v", page.Products)
+	}
+	expect[problem](t, http.StatusBadRequest, asRival("GET /products?page_token="+token, ""))
+	expect[problem](t, http.StatusNotFound, asRival("GET /products/"+id, ""))
+	expect[problem](t, http.StatusNotFound, asRival("POST /orders", fmt.Sprintf(`{"product_id": %q, "quantity": 1}`, id)))
+}
+
+func TestADamagedProductDoesNotTakeTheListDown(t *testing.T) {
+	f := newFixture(t)
+	damaged, sound := f.product("home", 1, 5), f.product("home", 2, 5)
+	if _, err := f.tenant("acme").products.Collection().Doc(damaged).Update(t.Context(), []firestore.Update{{Path: "stock", Value: "many"}}); err != nil {
+		t.Fatal(err)
+	}
+	if page := expect[ProductPage](t, http.StatusOK, f.send("GET /products", "", "")); len(page.Products) != 1 || page.Products[0].ID != sound {
+		t.Errorf("listed %+v", page.Products)
+	}
+}
+
 func TestDetailIsStaleButShowsNewProducts(t *testing.T) {
 	f := newFixture(t)
 	f.db.Advance(time.Minute)
 	id := f.product("home", 100, 5)
 	detail := func() ProductDetail {
-		return expect[ProductDetail](t, http.StatusOK, f.send("GET /products/"+id, "", ""))
+		return expect[ProductDetail](t, http.StatusOK, f.send("GET /products/"+id+"/detail", "", ""))
 	}
 	if got := detail(); got.Stock != 5 {
 		t.Errorf("a new product shows as %+v", got)
@@ -141,8 +196,8 @@ func TestDetailIsStaleButShowsNewProducts(t *testing.T) {
 	expect[any](t, http.StatusOK, f.send("POST /products/"+id+"/likes", "", ""))
 	f.db.Advance(time.Minute)
 	expect[Order](t, http.StatusCreated, f.order("2", id, 1))
-	want := ProductDetail{Product: Product{ID: id, Name: "Lamp", Category: "home", Price: 100, Stock: 3}, Likes: 1, Orders: 1}
-	if diff := cmp.Diff(want, detail()); diff != "" {
+	want := ProductDetail{Product: Product{ID: id, Name: "Lamp 100", Category: "home", Price: decimal.New(10099, -2), Stock: 3}, Likes: 1, Orders: 1}
+	if diff := cmp.Diff(want, detail(), cmpopts.IgnoreFields(Product{}, "Version")); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -152,7 +207,7 @@ func TestDetailCostsThreeReads(t *testing.T) {
 	id := f.product("home", 100, 5)
 	f.db.Advance(time.Minute)
 	f.product("home", 100, 5)
-	f.wantCost(firestoretest.Usage{RPCs: 3, Reads: 3}, func() { expect[any](t, http.StatusOK, f.send("GET /products/"+id, "", "")) })
+	f.wantCost(firestoretest.Usage{RPCs: 3, Reads: 3}, func() { expect[any](t, http.StatusOK, f.send("GET /products/"+id+"/detail", "", "")) })
 }
 
 func TestLikesAreExactThoughRepliesAreLost(t *testing.T) {
@@ -179,7 +234,7 @@ func TestAnOrderIsPlacedOnce(t *testing.T) {
 	f.wantCost(firestoretest.Usage{RPCs: 3, Reads: 2, Writes: 3}, func() { first = expect[Order](t, http.StatusCreated, f.order("k", id, 2)) })
 	again := expect[Order](t, http.StatusCreated, f.order("k", id, 2))
 	stored := expect[Order](t, http.StatusOK, f.send("GET /orders/"+first.ID, "", ""))
-	if first.Total != 300 || first.Status != statusPlaced || again != first || stored != first {
+	if first.Total.String() != "301.98" || first.Status != statusPlaced || !cmp.Equal(again, first) || !cmp.Equal(stored, first) {
 		t.Errorf("placed %+v, then %+v, and stored %+v", first, again, stored)
 	}
 	expect[problem](t, http.StatusUnprocessableEntity, f.order("k", id, 3))
@@ -247,7 +302,11 @@ func TestBadRequestsCostNothing(t *testing.T) {
 			{"GET /products/a%2Flikes%2F1", "", ""},
 			{"POST /products/__x__/likes", "", ""},
 			{"GET /orders/%FF", "", ""},
-			{"POST /products", "", `{"name": "Lamp", "category": "home", "price": -1}`},
+			{"POST /products", "", `{"name": "Lamp", "category": "home", "price": -1, "stock": 1}`},
+			{"POST /products", "", `{"name": "Lamp", "category": "home", "price": 1e999999999, "stock": 1}`},
+			{"POST /products", "", `{"name": "Lamp", "category": "home", "price": "0.001", "stock": 1}`},
+			{"POST /products", "", `{"name": "Lamp"}`},
+			{"GET /live/products?page_size=many", "", ""},
 			{"POST /products", "", `{"name": "Lamp", "category": "home", "colour": "red"}`},
 			{"POST /products", "", `{"name": "` + strings.Repeat("x", maxBody)},
 			{"POST /orders", "", `{"product_id": "p", "quantity": 1}`},
@@ -255,6 +314,15 @@ func TestBadRequestsCostNothing(t *testing.T) {
 			{"POST /orders", "k", `{"product_id": "p/likes/1", "quantity": 1}`},
 		} {
 			expect[problem](t, http.StatusBadRequest, f.send(c.request, c.key, c.body))
+		}
+		for _, body := range []string{`{}`, `{"id": "other"}`, `{"Name": "Lamp"}`, `{"stock": null}`, `{"stock": -1}`} {
+			expect[problem](t, http.StatusBadRequest, f.patch("p", "*", body))
+		}
+		expect[problem](t, http.StatusBadRequest, f.patch("p", `"nonsense"`, `{"stock": 1}`))
+		expect[problem](t, http.StatusPreconditionRequired, f.patch("p", "", `{"stock": 1}`))
+		expect[problem](t, http.StatusPreconditionRequired, f.patch("p", `""`, `{"stock": 1}`))
+		for _, request := range []string{"GET /products", "GET /products/p", "GET /products/p/detail", "GET /live/products"} {
+			expect[problem](t, http.StatusBadRequest, f.sendAs("acme%2Fproducts%2Fp", request, "Accept", "*/*", ""))
 		}
 	})
 }
@@ -283,7 +351,7 @@ func TestWorkerConfirmsAnOrderAfterAFailure(t *testing.T) {
 	f.db.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(0.3))
 	ctx, stop := context.WithCancel(t.Context())
 	attempts := 0
-	stats, err := f.orders.Confirm(ctx, func(context.Context, string) error {
+	stats, err := f.confirm(ctx, func(context.Context, job) error {
 		if attempts++; attempts == 1 {
 			return errors.New("the mail server is down")
 		}
@@ -292,18 +360,18 @@ func TestWorkerConfirmsAnOrderAfterAFailure(t *testing.T) {
 	})
 	got := expect[Order](t, http.StatusOK, f.send("GET /orders/"+order.ID, "", ""))
 	if err != nil || stats.Handled != 1 || attempts != 2 || got.Status != statusConfirmed {
-		t.Errorf("Confirm = %+v, %v after %d attempts, and the order is %+v", stats, err, attempts, got)
+		t.Errorf("confirm = %+v, %v after %d attempts, and the order is %+v", stats, err, attempts, got)
 	}
 }
 
 func TestIndexFileHasWhatTheLibraryAsksFor(t *testing.T) {
 	f := newFixture(t)
-	likes, err := f.catalog.likes("any")
+	likes, err := f.tenant("acme").likes("any")
 	if err != nil {
 		t.Fatal(err)
 	}
 	file := indexFile(t)
-	if diff := cmp.Diff(indexes.Union(file), indexes.Union(file, likes.Indexes(), f.orders.jobs.Indexes())); diff != "" {
+	if diff := cmp.Diff(indexes.Union(file), indexes.Union(file, likes.Indexes(), f.jobs.Indexes()), cmpopts.IgnoreFields(indexes.Spec{}, "Required")); diff != "" {
 		t.Errorf("firestore.indexes.json (-has +needs):\n%s", diff)
 	}
 }
