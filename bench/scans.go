@@ -16,8 +16,7 @@ const loopPage = 500
 
 func init() {
 	harness.Register(harness.Table{Name: "results", Title: "Large results", Run: results,
-		Note: "A whole collection by each route, with a consumer that does nothing more. " +
-			"`Repo.All` spends a second round trip after its first 1,000 results, so that a loop that breaks early is not billed for the rest."})
+		Note: "A whole collection by each route, with a consumer that does nothing more."})
 	harness.Register(harness.Table{Name: "scan", Title: "Full scans", Run: scans,
 		Note: "The consumer decodes each document and hashes 16 KB. The cursor loop is Google's recipe, 500 documents a query. " +
 			"Tuned code reads one stream, as docstore does, and so starts over if that breaks. " +
