@@ -3,191 +3,97 @@ package sharded
 import (
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"sync"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
-	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/internal/coalesce"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/retry"
-	"github.com/firestorex/firestorex/internal/transport"
 )
 
 // maxBatch is how many calls may share a commit. It keeps the sum of their
 // small amounts far inside a shard's headroom.
 const maxBatch = 10_000
 
-// lines holds the counters that have a commit under way. It belongs to the
-// process so that every Counter for a document finds the same line.
-var lines sync.Map // lineKey → *line
+// A counterKey is the same for every Counter that adds to the same total.
+type counterKey struct{ shards, field string }
 
-type lineKey struct {
-	client        *firestorex.Client
-	shards, field string
-}
-
-func (c *Counter) lineKey() lineKey { return lineKey{c.client, c.shards.Path, c.field} }
-
-// A line sends one counter's commits, one at a time. Each takes the calls that
-// are waiting, so batches grow with the load and need no timer.
-type line struct {
-	mu      sync.Mutex
-	waiting []*call
-	closed  bool // the line ran empty and has left lines
-}
-
-// A call is one Add.
-type call struct {
-	ctx     context.Context
+// An addition is one call of Add.
+type addition struct {
 	counter *Counter
 	n       int64
-	result  chan error
-
-	// Guarded by the line's mutex.
-	batch *batch // the latest that took it
-	left  bool   // it has its result, or has stopped waiting for one
 }
 
-// A batch is the calls that share a commit.
-type batch struct {
-	calls  []*call
-	sum    int64
-	ctx    context.Context // has the first caller's values, and ends when the last leaves
-	cancel context.CancelFunc
+type (
+	addBatcher = coalesce.Batcher[counterKey, addition, struct{}]
+	addBatch   = coalesce.Batch[addition, struct{}]
+	addCall    = coalesce.Call[addition, struct{}]
+)
 
-	// Guarded by the line's mutex.
-	present int
-	refused bool // the commit had no effect, and the calls wait again
+// clientBatcher belongs to a client, so that all its Counters share their commits.
+type clientBatcher struct {
+	once    sync.Once
+	batcher *addBatcher
 }
 
-// share adds n as part of the next batch.
-func (c *Counter) share(ctx context.Context, n int64) error {
-	if ctx.Err() != nil {
-		return retry.Ended(ctx, nil)
-	}
-	if n == 0 {
+func batcherOf(c *core.Client) *addBatcher {
+	state := core.State[clientBatcher](c)
+	state.once.Do(func() {
+		state.batcher = coalesce.New(coalesce.Options[counterKey, addition, struct{}]{
+			Serve:  func(_ counterKey, batches iter.Seq[*addBatch]) { sendBatches(c, batches) },
+			Caller: c.Caller, Timeout: c.Timeout(), MaxBatch: maxBatch,
+		})
+	})
+	return state.batcher
+}
+
+// addInBatch adds n as part of the next commit. A counter sends one commit at a time,
+// and each takes the calls that are waiting, so batches grow with the load.
+func (c *Counter) addInBatch(ctx context.Context, n int64) error {
+	if n == 0 && ctx.Err() == nil {
 		return nil
 	}
-	key, add := c.lineKey(), &call{ctx: ctx, counter: c, n: n, result: make(chan error, 1)}
-	for {
-		entry, running := lines.LoadOrStore(key, &line{})
-		l := entry.(*line)
-		if !l.join(add) {
-			continue
-		}
-		if !running {
-			go l.run(key)
-		}
-		select {
-		case err := <-add.result:
-			return err
-		case <-ctx.Done():
-			return l.leave(add)
-		}
-	}
+	_, err := batcherOf(c.client).Submit(ctx, counterKey{c.shards.Path, c.field}, addition{c, n}).Wait()
+	return err
 }
 
-// join reports false if the line has closed.
-func (l *line) join(c *call) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.closed {
-		l.waiting = append(l.waiting, c)
-	}
-	return !l.closed
-}
-
-// leave returns the result of a call whose context has ended.
-func (l *line) leave(c *call) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(c.result) > 0 {
-		return <-c.result
-	}
-	c.left = true
-	err := retry.Ended(c.ctx, nil)
-	if c.batch == nil {
-		return err
-	}
-	if c.batch.present--; c.batch.present == 0 {
-		c.batch.cancel()
-	}
-	if c.batch.refused {
-		return err
-	}
-	return retry.Unknown(err)
-}
-
-// run sends batches until no call is waiting. One that a busy shard refused, or
-// that was lost on its way, is merged with the calls that have come since, and
-// goes to another shard.
-func (l *line) run(key lineKey) {
-	loop := transport.Of(key.client.Raw()).Policy.Loop()
-	for b := l.next(key); b != nil; b = l.next(key) {
-		err := b.commit()
-		if small(b.calls[0].n) && (errors.Is(err, errDropped) || retry.Code(err) == codes.Aborted) && retry.Transient(err) {
-			l.putBack(b)
-			if err = loop.Wait(b.ctx, err); err == nil || b.ctx.Err() != nil {
-				b.cancel()
+// sendBatches commits each batch. One that a busy shard refused, or that was lost on
+// its way, is merged with the calls that have come since, and goes to another shard.
+func sendBatches(client *core.Client, batches iter.Seq[*addBatch]) {
+	loop := client.Backoff()
+	for batch := range batches {
+		calls := batch.Calls
+		if large := slices.IndexFunc(calls, func(c *addCall) bool { return !small(c.In.n) }); large >= 0 {
+			calls = calls[:max(large, 1)] // an amount that is not small goes alone
+		}
+		err := batch.Write(calls, func(ctx context.Context) error { return commitAdditions(ctx, calls) })
+		if failure := err; small(calls[0].In.n) && (errors.Is(err, errDropped) || status.Code(err) == codes.Aborted) && retry.Transient(err) {
+			if err = batch.Request(calls, func(ctx context.Context) error { return loop.Wait(ctx, failure) }); err == nil {
 				continue
 			}
 		}
-		l.finish(b, err)
-		loop.Progress()
+		if !errors.Is(err, coalesce.ErrCallerLeft) {
+			batch.Answer(calls, struct{}{}, err)
+			loop.Progress()
+		}
 	}
 }
 
-func (b *batch) commit() error {
-	switch first := b.calls[0]; {
-	case b.sum == 0:
+func commitAdditions(ctx context.Context, calls []*addCall) error {
+	var sum int64
+	for _, call := range calls {
+		sum += call.In.n
+	}
+	switch first := calls[0].In; {
+	case sum == 0:
 		return nil
 	case small(first.n):
-		return first.counter.increment(b.ctx, b.sum)
+		return first.counter.increment(ctx, sum)
 	default:
-		return first.counter.rewrite(b.ctx, b.sum, refuseOverflow)
+		return first.counter.rewrite(ctx, sum, refuseOverflow)
 	}
-}
-
-// next takes the first waiting calls, or closes the line. An amount that is not
-// small goes alone.
-func (l *line) next(key lineKey) *batch {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.waiting = slices.DeleteFunc(l.waiting, func(c *call) bool { return c.left })
-	if len(l.waiting) == 0 {
-		l.closed = true
-		lines.Delete(key)
-		return nil
-	}
-	size := min(len(l.waiting), maxBatch)
-	if large := slices.IndexFunc(l.waiting[:size], func(c *call) bool { return !small(c.n) }); large >= 0 {
-		size = max(large, 1)
-	}
-	b := &batch{calls: l.waiting[:size:size], present: size}
-	l.waiting = l.waiting[size:]
-	b.ctx, b.cancel = context.WithCancel(context.WithoutCancel(b.calls[0].ctx))
-	for _, c := range b.calls {
-		c.batch = b
-		b.sum += c.n
-	}
-	return b
-}
-
-// putBack returns the calls of b, which had no effect, to the head of the line.
-func (l *line) putBack(b *batch) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	b.refused = true
-	l.waiting = slices.Concat(b.calls, l.waiting)
-}
-
-// finish gives the calls of b their result.
-func (l *line) finish(b *batch, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, c := range b.calls {
-		c.left = true
-		c.result <- err
-	}
-	b.cancel()
 }

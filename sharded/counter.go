@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"path"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -15,9 +16,8 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
-	"github.com/firestorex/firestorex/internal/coded"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
-	"github.com/firestorex/firestorex/internal/refs"
 )
 
 const (
@@ -54,9 +54,10 @@ type CounterOptions struct {
 //
 // A Counter is safe for concurrent use and cheap to make. All Counters of one
 // client for the same document share their commits, so a new one for each
-// request is fine.
+// request is fine. Calls share only if the server takes their callers to be the
+// same, which [firestorex.Config.SameCredentials] explains.
 type Counter struct {
-	client *firestorex.Client
+	client *core.Client
 	shards *firestore.CollectionRef
 	fences *firestore.CollectionRef
 	field  string
@@ -68,9 +69,13 @@ type Counter struct {
 // already there are adopted, and programs that run Google's recipe can go on
 // using them.
 func NewCounter(c *firestorex.Client, ref *firestore.DocumentRef, opts *CounterOptions) (*Counter, error) {
-	doc, err := refs.Doc(c, ref)
+	client, err := core.Of(c)
+	if err != nil {
+		return nil, fmt.Errorf("sharded: %w", err)
+	}
+	doc, err := client.Doc(ref)
 	if err == nil {
-		err = refs.CheckIDs(doc.Path)
+		err = core.CheckIDs(doc.Path)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("sharded: %w", err)
@@ -78,21 +83,22 @@ func NewCounter(c *firestorex.Client, ref *firestore.DocumentRef, opts *CounterO
 	opts = cmp.Or(opts, &CounterOptions{})
 	collection, field := cmp.Or(opts.Collection, "shards"), cmp.Or(opts.Field, "Count")
 	if err := ids.Validate(collection); err != nil {
-		return nil, coded.Invalid("sharded: CounterOptions.Collection: %w", err)
+		return nil, core.Invalid("sharded: CounterOptions.Collection: %w", err)
 	}
 	if collection == fenceCollection {
-		return nil, coded.Invalid("sharded: CounterOptions.Collection: %q is reserved", collection)
+		return nil, core.Invalid("sharded: CounterOptions.Collection: %q is reserved", collection)
 	}
 	if err := query.CheckNames(field); err != nil {
-		return nil, coded.Invalid("sharded: CounterOptions.Field: %w", err)
+		return nil, core.Invalid("sharded: CounterOptions.Field: %w", err)
 	}
 	if field == ownField {
-		return nil, coded.Invalid("sharded: CounterOptions.Field: %q is reserved", field)
+		return nil, core.Invalid("sharded: CounterOptions.Field: %q is reserved", field)
 	}
-	counter := &Counter{client: c, shards: doc.Collection(collection), fences: doc.Collection(fenceCollection), field: field}
+	counter := &Counter{client: client.Own(), shards: doc.Collection(collection), fences: doc.Collection(fenceCollection), field: field}
 	if err := counter.SetShards(cmp.Or(opts.Shards, defaultShards)); err != nil {
 		return nil, err
 	}
+	client.DeclareIndexes(counter.Indexes)
 	return counter, nil
 }
 
@@ -100,7 +106,7 @@ func NewCounter(c *firestorex.Client, ref *firestore.DocumentRef, opts *CounterO
 // 999. It is safe at any time: shards that fall out of use are still counted.
 func (c *Counter) SetShards(n int) error {
 	if n < 1 || n > maxShards {
-		return coded.Invalid("sharded: Shards is %d, and must be from 1 to %d", n, maxShards)
+		return core.Invalid("sharded: Shards is %d, and must be from 1 to %d", n, maxShards)
 	}
 	c.width.Store(int64(n))
 	return nil
@@ -118,7 +124,7 @@ func (c *Counter) SetShards(n int) error {
 // a look at the total. If that overflows, nothing is lost: [Counter.Value]
 // fails until the total is back in range.
 func (c *Counter) Add(ctx context.Context, n int64) error {
-	if err := c.share(ctx, n); err != nil {
+	if err := c.addInBatch(ctx, n); err != nil {
 		return wrap("add", err)
 	}
 	return nil
@@ -128,35 +134,38 @@ func (c *Counter) Add(ctx context.Context, n int64) error {
 // as a write of tx, so call it after the reads. It reads nothing.
 func (c *Counter) AddTx(tx *firestore.Transaction, n int64) error {
 	if tx == nil {
-		return coded.Invalid("sharded: the transaction is nil")
+		return core.Invalid("sharded: the transaction is nil")
 	}
 	if !small(n) {
-		return coded.Invalid("sharded: AddTx takes amounts within ±10^13; use Add for a larger one")
+		return core.Invalid("sharded: AddTx takes amounts within ±10^13; use Add for a larger one")
 	}
-	if err := tx.Set(c.anyShard(), map[string]any{c.field: firestore.Increment(n)}, firestore.MergeAll); err != nil {
+	if err := tx.Set(c.shards.Doc(path.Base(c.anyShard())), map[string]any{c.field: firestore.Increment(n)}, firestore.MergeAll); err != nil {
 		return wrap("add", err)
 	}
 	return nil
 }
 
-// Indexes returns settings that save storage, none of which the counter needs
-// in order to work: an exemption for its marks and a TTL policy for its fences.
-// The count field must keep its automatic index, which SUM reads.
+// Indexes returns the automatic indexes that the counter relies on: that of the count
+// field, which SUM reads, and that of its fences' expiry. It also has two settings that
+// only save storage: an exemption for the marks, and a TTL policy for the fences.
 func (c *Counter) Indexes() indexes.Spec {
 	ascending := []indexes.FieldIndex{{QueryScope: indexes.Collection, Order: indexes.Ascending}}
-	return indexes.Spec{FieldOverrides: []indexes.FieldOverride{
-		{CollectionGroup: c.shards.ID, FieldPath: ownField, Indexes: []indexes.FieldIndex{}},
-		{CollectionGroup: fenceCollection, FieldPath: expiresField, TTL: true, Indexes: ascending},
-	}}
+	return indexes.Spec{
+		Required: []indexes.FieldOverride{
+			indexes.RequireOrder(c.shards.ID, query.JoinPath(c.field), indexes.Ascending),
+			indexes.RequireOrder(fenceCollection, expiresField, indexes.Ascending),
+		},
+		FieldOverrides: []indexes.FieldOverride{
+			{CollectionGroup: c.shards.ID, FieldPath: ownField, Indexes: []indexes.FieldIndex{}},
+			{CollectionGroup: fenceCollection, FieldPath: expiresField, TTL: true, Indexes: ascending},
+		},
+	}
 }
 
-func (c *Counter) shard(i int64) *firestore.DocumentRef {
-	return c.shards.Doc(strconv.FormatInt(i, 10))
-}
+// shard returns the full name of a shard.
+func (c *Counter) shard(i int64) string { return c.shards.Path + "/" + strconv.FormatInt(i, 10) }
 
-func (c *Counter) anyShard() *firestore.DocumentRef {
-	return c.shard(rand.Int64N(c.width.Load()))
-}
+func (c *Counter) anyShard() string { return c.shard(rand.Int64N(c.width.Load())) }
 
 // wrap names the package and the operation, unless err already does.
 func wrap(op string, err error) error {

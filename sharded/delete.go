@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 
-	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // Delete removes the shards in one transaction, which takes the total to zero.
@@ -16,7 +19,7 @@ import (
 // lies under is left alone.
 func (c *Counter) Delete(ctx context.Context) error {
 	inDoubt := false
-	err := c.persist(ctx, func(ctx context.Context) error {
+	err := c.repeatIfDropped(ctx, func(ctx context.Context) error {
 		err := c.client.RunTransaction(ctx, c.deleteShards)
 		if errors.Is(err, retry.ErrOutcomeUnknown) {
 			// A repeat is harmless, and its locks keep this commit from landing after it.
@@ -35,21 +38,19 @@ func (c *Counter) Delete(ctx context.Context) error {
 	}
 }
 
-func (c *Counter) deleteShards(_ context.Context, tx *firestore.Transaction) error {
-	shards, err := c.lockShards(tx)
+func (c *Counter) deleteShards(ctx context.Context, tx *core.Tx) error {
+	shards, err := c.lockShards(ctx, tx)
 	if err != nil {
 		return err
 	}
 	for _, shard := range shards {
-		others := shard.Data()
+		write, others := wire.Delete(shard.GetName(), nil), shard.GetFields()
 		delete(others, c.field)
-		delete(others, ownField)
-		if len(others) == 0 {
-			err = tx.Delete(shard.Ref)
-		} else {
-			err = tx.Update(shard.Ref, []firestore.Update{{FieldPath: []string{c.field}, Value: firestore.Delete}})
+		if delete(others, ownField); len(others) > 0 {
+			write = wire.Set(shard.GetName(), nil, wire.IfExists(true))
+			write.UpdateMask = &pb.DocumentMask{FieldPaths: []string{query.JoinPath(c.field)}}
 		}
-		if err != nil {
+		if err := tx.Write(write); err != nil {
 			return err
 		}
 	}

@@ -2,9 +2,12 @@ package sharded
 
 import (
 	"fmt"
+	"path"
 	"time"
 
-	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // The stored layout of a counter at the document D:
@@ -33,16 +36,18 @@ const (
 
 func slotName(i int) string { return fmt.Sprintf("m%02d", i) }
 
-// lookup returns the value at path in a document, or nil.
-func lookup(doc *firestore.DocumentSnapshot, path ...string) any {
-	value, _ := doc.DataAtPath(path) // fails only for a missing document or field
+// valueIn returns the value at a path in a document, or nil if either is missing.
+func valueIn(doc *pb.Document, path ...string) *pb.Value {
+	value, _ := wire.Field(doc, path)
 	return value
 }
 
+func (c *Counter) countIn(shard *pb.Document) *pb.Value { return valueIn(shard, c.field) }
+
 // checkFormat refuses a shard that a newer release has written to.
-func checkFormat(shard *firestore.DocumentSnapshot) error {
-	if stored, _ := lookup(shard, ownField, formatField).(int64); stored > format {
-		return fmt.Errorf("sharded: shard %s has format %d, and this release knows only %d; upgrade firestorex", shard.Ref.ID, stored, format)
+func checkFormat(shard *pb.Document) error {
+	if stored := valueIn(shard, ownField, formatField).GetIntegerValue(); stored > format {
+		return fmt.Errorf("sharded: shard %s has format %d, and this release knows only %d; upgrade firestorex", path.Base(shard.GetName()), stored, format)
 	}
 	return nil
 }

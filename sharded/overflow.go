@@ -5,30 +5,33 @@ import (
 	"errors"
 	"math/big"
 	"slices"
+	"time"
 
-	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
-	"github.com/firestorex/firestorex/internal/hint"
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/retry"
-	"github.com/firestorex/firestorex/stale"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
-// Firestore's increment saturates an integer and rounds a double without a
-// word. So only small amounts are sent as increments, and shards are kept far
-// enough from the limits to absorb any number of them that can be in flight.
+// Firestore's increment saturates an integer and rounds a double, and reports neither.
+// So only small amounts are sent as increments, and shards are kept far enough from
+// the limits to absorb any number of them that can be in flight.
 const (
 	maxSmall = 10_000_000_000_000
-	maxRoomy = 1 << 62
-	// spread is how many shards it takes to hold any int64 and stay roomy.
-	spread = 4
+	// A shard whose count lies within headroomLimit of zero has headroom.
+	headroomLimit = 1 << 62
+	// minLevelShards is how many shards it takes to hold any int64 and keep headroom.
+	minLevelShards = 4
 )
 
 func small(n int64) bool { return -maxSmall <= n && n <= maxSmall }
 
-// roomy reports whether count is an integer with room for further increments.
-func roomy(count any) bool {
-	n, ok := count.(int64)
-	return ok && -maxRoomy < n && n < maxRoomy
+// hasHeadroom reports whether count is an integer with room for further increments.
+func hasHeadroom(count *pb.Value) bool {
+	n, ok := count.GetValueType().(*pb.Value_IntegerValue)
+	return ok && -headroomLimit < n.IntegerValue && n.IntegerValue < headroomLimit
 }
 
 // An overflowRule says what a rewrite does when the total leaves int64.
@@ -39,19 +42,18 @@ const (
 	keepOverflow   overflowRule = false
 )
 
-// repair follows an increment of n that left its shard short of room, or a
-// double. It levels the shards, and adds whatever the increment cut off, which
-// takes a shard that another program filled to the brim.
-func (a *attempt) repair(after version, n int64) error {
-	// Half an Add must not be left behind because its callers have gone.
-	ctx := hint.Own(context.Background())
+// repair follows an increment of n that left its shard without headroom, or a double.
+// It levels the shards, and adds whatever the increment cut off. An increment is cut
+// off only on a shard that another program has filled to the limit.
+func (a *attempt) repair(ctx context.Context, after version, n int64) error {
+	ctx = context.WithoutCancel(ctx) // half an Add must not be left behind because its callers have gone
 	missing := big.NewInt(0)
 	if atLimit(after.count) {
-		before, err := a.read(stale.At(ctx, after.since.Add(-tick)))
+		before, err := a.readShard(ctx, after.updated.Add(-time.Microsecond))
 		if err != nil {
 			return retry.Unknown(err)
 		}
-		from, fromWhole := whole(before.count)
+		from, fromWhole := whole(a.counter.countIn(before.Doc))
 		to, toWhole := whole(after.count)
 		if !fromWhole || !toWhole {
 			return retry.Unknown(ErrInexact)
@@ -70,10 +72,10 @@ func (a *attempt) repair(after version, n int64) error {
 
 // rewrite adds n exactly once, in a transaction that levels the shards.
 func (c *Counter) rewrite(ctx context.Context, n int64, rule overflowRule) error {
-	return c.persist(ctx, func(ctx context.Context) error {
+	return c.repeatIfDropped(ctx, func(ctx context.Context) error {
 		a := c.newAttempt(c.shard(0))
-		err := c.client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
-			shards, err := c.lockShards(tx)
+		err := c.client.RunTransaction(ctx, func(ctx context.Context, tx *core.Tx) error {
+			shards, err := c.lockShards(ctx, tx)
 			if err != nil {
 				return err
 			}
@@ -88,56 +90,54 @@ func (c *Counter) rewrite(ctx context.Context, n int64, rule overflowRule) error
 			return a.level(tx, shards, total)
 		})
 		if errors.Is(err, retry.ErrOutcomeUnknown) {
-			_, err = a.settle(ctx)
+			_, err = a.findOutcome(ctx)
 		}
 		return err
 	})
 }
 
 // lockShards reads every shard in tx.
-func (c *Counter) lockShards(tx *firestore.Transaction) ([]*firestore.DocumentSnapshot, error) {
-	shards, err := tx.Documents(c.shards).GetAll()
-	if err != nil {
-		return nil, err
-	}
+func (c *Counter) lockShards(ctx context.Context, tx *core.Tx) ([]*pb.Document, error) {
+	shards, err := c.readShards(ctx, tx)
 	for _, shard := range shards {
 		if err := checkFormat(shard); err != nil {
 			return nil, err
 		}
 	}
-	return shards, nil
+	return shards, err
 }
 
 // level divides total evenly among the shards.
-func (a *attempt) level(tx *firestore.Transaction, shards []*firestore.DocumentSnapshot, total *big.Int) error {
+func (a *attempt) level(tx *core.Tx, shards []*pb.Document, total *big.Int) error {
 	c := a.counter
-	var refs []*firestore.DocumentRef
-	for i := range int64(spread) {
-		refs = append(refs, c.shard(i))
+	var names []string
+	for i := range int64(minLevelShards) {
+		names = append(names, c.shard(i))
 	}
 	for _, shard := range shards {
-		if !slices.ContainsFunc(refs[:spread], func(ref *firestore.DocumentRef) bool { return ref.ID == shard.Ref.ID }) {
-			refs = append(refs, shard.Ref)
+		if !slices.Contains(names[:minLevelShards], shard.GetName()) {
+			names = append(names, shard.GetName())
 		}
 	}
-	// Taking every slot sends attempts still in doubt to the history, where they
-	// see the count as they left it.
-	marks := map[string]string{}
+	// The mark goes in every slot. An attempt that is still in doubt must then look in
+	// the history, where it sees the count as it left it and not as it was levelled.
+	marks := map[string]*pb.Value{}
 	for i := range markSlots {
-		marks[slotName(i)] = a.id
+		marks[slotName(i)] = wire.String(a.id)
 	}
+	own := wire.Map(map[string]*pb.Value{formatField: wire.Int(format), marksField: wire.Map(marks)})
 	left := new(big.Int).Set(total)
-	for i, ref := range refs {
-		share := new(big.Int).Quo(left, big.NewInt(int64(len(refs)-i)))
+	for i, name := range names {
+		share := new(big.Int).Quo(left, big.NewInt(int64(len(names)-i)))
 		if !share.IsInt64() {
 			return ErrOverflow
 		}
 		left.Sub(left, share)
-		data := map[string]any{c.field: share.Int64(), ownField: map[string]any{formatField: format, marksField: marks}}
-		if err := tx.Set(ref, data, firestore.Merge([]string{c.field}, []string{ownField})); err != nil {
+		write := wire.Set(name, map[string]*pb.Value{c.field: wire.Int(share.Int64()), ownField: own}, nil)
+		write.UpdateMask = &pb.DocumentMask{FieldPaths: []string{query.JoinPath(c.field), ownField}}
+		if err := tx.Write(write); err != nil {
 			return err
 		}
 	}
-	// The SDK has no delete that requires absence, so the guard takes two writes.
-	return errors.Join(tx.Create(a.fence(), map[string]any{}), tx.Delete(a.fence()))
+	return tx.Write(a.unlessFenced())
 }

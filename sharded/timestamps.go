@@ -13,7 +13,7 @@ import (
 
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
-	"github.com/firestorex/firestorex/internal/coded"
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
 )
 
@@ -57,13 +57,13 @@ type Timestamps struct {
 func NewTimestamps(collectionID, field string, shards int, opts *TimestampOptions) (*Timestamps, error) {
 	opts = cmp.Or(opts, &TimestampOptions{})
 	if err := ids.Validate(collectionID); err != nil {
-		return nil, coded.Invalid("sharded: the collection ID: %w", err)
+		return nil, core.Invalid("sharded: the collection ID: %w", err)
 	}
 	if shards < 1 || shards > maxDisjunctions {
-		return nil, coded.Invalid("sharded: shards is %d, and must be from 1 to %d, the most that one query can merge", shards, maxDisjunctions)
+		return nil, core.Invalid("sharded: shards is %d, and must be from 1 to %d, the most that one query can merge", shards, maxDisjunctions)
 	}
 	if opts.WriteShards < 0 || opts.WriteShards > shards {
-		return nil, coded.Invalid("sharded: TimestampOptions.WriteShards is %d, and must be from 0 to %d", opts.WriteShards, shards)
+		return nil, core.Invalid("sharded: TimestampOptions.WriteShards is %d, and must be from 0 to %d", opts.WriteShards, shards)
 	}
 	t := &Timestamps{collection: collectionID, shards: shards, written: cmp.Or(opts.WriteShards, shards), scopes: []indexes.Scope{indexes.Collection}}
 	if opts.Group {
@@ -71,10 +71,10 @@ func NewTimestamps(collectionID, field string, shards int, opts *TimestampOption
 	}
 	var err error
 	if t.field, err = parsePath(field); err != nil {
-		return nil, coded.Invalid("sharded: the timestamp field: %w", err)
+		return nil, core.Invalid("sharded: the timestamp field: %w", err)
 	}
 	if t.shardField, err = parsePath(cmp.Or(opts.ShardField, "shard"), t.field); err != nil {
-		return nil, coded.Invalid("sharded: TimestampOptions.ShardField: %w", err)
+		return nil, core.Invalid("sharded: TimestampOptions.ShardField: %w", err)
 	}
 	t.filters = [][]firestore.FieldPath{{t.shardField}}
 	for _, filter := range opts.Filters {
@@ -82,7 +82,7 @@ func NewTimestamps(collectionID, field string, shards int, opts *TimestampOption
 		for _, dotted := range filter {
 			path, err := parsePath(dotted, append(paths, t.field)...)
 			if err != nil {
-				return nil, coded.Invalid("sharded: TimestampOptions.Filters: %w", err)
+				return nil, core.Invalid("sharded: TimestampOptions.Filters: %w", err)
 			}
 			paths = append(paths, path)
 		}
@@ -116,7 +116,7 @@ func (t *Timestamps) Shard() int { return rand.IntN(t.written) }
 // past Firestore's limit of 30 disjunctions.
 func (t *Timestamps) Query(q firestore.Query, dir firestore.Direction) (firestore.Query, error) {
 	if err := t.check(q, dir); err != nil {
-		return firestore.Query{}, coded.Invalid("sharded: %w", err)
+		return firestore.Query{}, core.Invalid("sharded: %w", err)
 	}
 	all := make([]int, t.shards)
 	for i := range all {

@@ -4,12 +4,12 @@ import (
 	"context"
 	"math"
 	"math/big"
+	"path"
 
-	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
-	"github.com/firestorex/firestorex/internal/hint"
-	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/query"
 )
 
 // Value returns the total, for one billed read. Under a context from package
@@ -20,18 +20,22 @@ import (
 // total is beyond ±2^62, or if another program has stored a double.
 func (c *Counter) Value(ctx context.Context) (int64, error) {
 	const alias = "total"
-	ctx = hint.Own(ctx)
-	result, err := c.shards.NewAggregationQuery().WithSumPath(firestore.FieldPath{c.field}, alias).Get(ctx)
+	sums, _, err := c.client.Aggregate(ctx, path.Dir(c.shards.Path), &pb.StructuredAggregationQuery{
+		QueryType: &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: c.allShards()},
+		Aggregations: []*pb.StructuredAggregationQuery_Aggregation{{Alias: alias, Operator: &pb.StructuredAggregationQuery_Aggregation_Sum_{
+			Sum: &pb.StructuredAggregationQuery_Aggregation_Sum{Field: &pb.StructuredQuery_FieldReference{FieldPath: query.JoinPath(c.field)}},
+		}}},
+	}, nil)
 	if err != nil {
-		return 0, wrap("sum", retry.Unmask(err))
+		return 0, wrap("sum", err)
 	}
-	if sum, ok := result[alias].(*pb.Value); ok && roomy(number(sum)) {
-		return sum.GetIntegerValue(), nil
+	if hasHeadroom(sums[alias]) {
+		return sums[alias].GetIntegerValue(), nil
 	}
 
-	shards, err := c.shards.SelectPaths(firestore.FieldPath{c.field}).Documents(ctx).GetAll()
+	shards, err := c.readShards(ctx, nil)
 	if err != nil {
-		return 0, wrap("sum", retry.Unmask(err))
+		return 0, wrap("sum", err)
 	}
 	total, err := c.total(shards)
 	if err != nil {
@@ -41,18 +45,35 @@ func (c *Counter) Value(ctx context.Context) (int64, error) {
 		return 0, ErrOverflow
 	}
 	for _, shard := range shards {
-		if atLimit(lookup(shard, c.field)) {
+		if atLimit(c.countIn(shard)) {
 			return 0, ErrInexact
 		}
 	}
 	return total.Int64(), nil
 }
 
+func (c *Counter) allShards() *pb.StructuredQuery {
+	return &pb.StructuredQuery{From: []*pb.StructuredQuery_CollectionSelector{{CollectionId: c.shards.ID}}}
+}
+
+// readShards reads every shard from one snapshot, or in tx if that is not nil.
+func (c *Counter) readShards(ctx context.Context, tx *core.Tx) (shards []*pb.Document, err error) {
+	for row, err := range c.client.Query(ctx, path.Dir(c.shards.Path), query.Resumable(c.allShards()), &core.ReadOptions{Tx: tx}) {
+		if err != nil {
+			return nil, err
+		}
+		if row.Doc != nil {
+			shards = append(shards, row.Doc)
+		}
+	}
+	return shards, nil
+}
+
 // total sums the counts exactly as they are stored.
-func (c *Counter) total(shards []*firestore.DocumentSnapshot) (*big.Int, error) {
+func (c *Counter) total(shards []*pb.Document) (*big.Int, error) {
 	total := new(big.Int)
 	for _, shard := range shards {
-		count, ok := whole(lookup(shard, c.field))
+		count, ok := whole(c.countIn(shard))
 		if !ok {
 			return nil, ErrInexact
 		}
@@ -63,25 +84,20 @@ func (c *Counter) total(shards []*firestore.DocumentSnapshot) (*big.Int, error) 
 
 // whole returns a stored count as an integer, if it is one. As for SUM and
 // increment, what is not a number counts as zero.
-func whole(count any) (*big.Int, bool) {
-	switch count := count.(type) {
-	case int64:
-		return big.NewInt(count), true
-	case float64:
-		if math.IsNaN(count) {
-			return nil, false
-		}
-		n, accuracy := big.NewFloat(count).Int(nil)
-		return n, accuracy == big.Exact
+func whole(count *pb.Value) (*big.Int, bool) {
+	double := count.GetDoubleValue()
+	switch {
+	case double == 0:
+		return big.NewInt(count.GetIntegerValue()), true
+	case math.IsNaN(double):
+		return nil, false
 	default:
-		return new(big.Int), true
+		n, accuracy := big.NewFloat(double).Int(nil)
+		return n, accuracy == big.Exact
 	}
 }
 
 // atLimit reports whether an increment that gave count may have been cut short.
-func atLimit(count any) bool {
-	if double, ok := count.(float64); ok {
-		return math.Abs(double) >= 1<<53
-	}
-	return count == int64(math.MaxInt64) || count == int64(math.MinInt64)
+func atLimit(count *pb.Value) bool {
+	return math.Abs(count.GetDoubleValue()) >= 1<<53 || count.GetIntegerValue() == math.MaxInt64 || count.GetIntegerValue() == math.MinInt64
 }
