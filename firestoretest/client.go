@@ -42,7 +42,11 @@ func (s *Server) ClientWithConfig(t testing.TB, cfg firestorex.Config) *firestor
 // call ClientOptions again for each client. A firestorex client also applies any
 // dial options that are passed beside them, such as interceptors.
 func (s *Server) ClientOptions() []option.ClientOption {
-	conn, err := dial(s.Addr())
+	var pipes []grpc.DialOption
+	if s.port.dial != nil {
+		pipes = append(pipes, grpc.WithContextDialer(s.port.dial))
+	}
+	conn, err := dial(s.Addr(), pipes...)
 	if err != nil {
 		panic(err) // the address is the listener's own
 	}
@@ -57,17 +61,17 @@ func (s *Server) ClientOptions() []option.ClientOption {
 }
 
 func (s *Server) localOption(conn *grpc.ClientConn) option.ClientOption {
-	return &local.Option{Addr: s.Addr(), Conn: conn, Skipped: s.clock.skipped}
+	return &local.Option{Addr: s.Addr(), Conn: conn, Skipped: s.clock.skipped, Dial: s.port.dial}
 }
 
 // dial returns a connection to an emulator. It connects on first use.
-func dial(addr string) (*grpc.ClientConn, error) {
-	conn, err := grpc.NewClient("passthrough:///"+addr,
+func dial(addr string, extra ...grpc.DialOption) (*grpc.ClientConn, error) {
+	conn, err := grpc.NewClient("passthrough:///"+addr, append(extra,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithPerRPCCredentials(local.Owner{}),
 		grpc.WithNoProxy(),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-	)
+	)...)
 	if err != nil {
 		return nil, fmt.Errorf("firestoretest: %w", err)
 	}

@@ -10,7 +10,6 @@ import (
 // faults of its link.
 type conn struct {
 	net.Conn
-	tcp    *net.TCPConn
 	link   *link
 	serial int // 1 for the link's first connection, and so on
 
@@ -25,8 +24,8 @@ type conn struct {
 }
 
 // add puts a newly accepted connection under the link's faults.
-func (l *link) add(tcp *net.TCPConn) *conn {
-	c := &conn{Conn: tcp, tcp: tcp, link: l}
+func (l *link) add(accepted net.Conn) *conn {
+	c := &conn{Conn: accepted, link: l}
 	c.untilClosed, c.markClosed = context.WithCancel(context.Background())
 	l.change(func(l *link) {
 		l.accepted++

@@ -3,6 +3,7 @@ package firestoretest
 import (
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 
@@ -67,7 +68,9 @@ func (s *Server) PauseAllConnections(d Direction) (resume func()) {
 // a pause or a throttle held back are lost. New connections work.
 func (s *Server) ResetConnections() {
 	for _, c := range s.link.connections() {
-		_ = c.tcp.SetLinger(0) // these fail only if the connection has closed already
+		if tcp, ok := c.Conn.(*net.TCPConn); ok {
+			_ = tcp.SetLinger(0) // these fail only if the connection has closed already
+		}
 		_ = c.Close()
 	}
 }
@@ -79,7 +82,11 @@ func (s *Server) HalfCloseConnections() {
 	s.link.change(func(l *link) {
 		for c := range l.open {
 			c.discards |= ToClient
-			_ = c.tcp.CloseWrite() // it fails only if the connection has closed already
+			if tcp, ok := c.Conn.(*net.TCPConn); ok {
+				_ = tcp.CloseWrite() // these fail only if the connection has closed already
+			} else {
+				_ = c.Conn.Close() // a pipe has no half close
+			}
 		}
 	})
 }

@@ -42,6 +42,12 @@ type Options struct {
 
 	// Only the embedded store has the options below.
 
+	// NoNetwork connects clients through pipes in memory, and opens no port. The
+	// server and its clients can then run inside a testing/synctest bubble, where
+	// timeouts and pauses take no real time. Only the clients of [Server.Client] and
+	// [Server.ClientOptions] can reach it.
+	NoNetwork bool
+
 	// Indexes are the composite indexes, exemptions and TTL policies of every
 	// database on the server. [Server.DeployIndexes] adds to them. They decide
 	// which queries RequireIndexes allows, which documents expire, how many index
@@ -76,7 +82,7 @@ type Options struct {
 
 // needsStore reports whether o sets something that only the embedded store has.
 func (o Options) needsStore() bool {
-	return !reflect.ValueOf(o.Indexes).IsZero() || o.RequireIndexes || o.TTLDelay != 0 || o.Enterprise || o.Load != nil || o.HistoryBytes != 0
+	return o.NoNetwork || !reflect.ValueOf(o.Indexes).IsZero() || o.RequireIndexes || o.TTLDelay != 0 || o.Enterprise || o.Load != nil || o.HistoryBytes != 0
 }
 
 func (o Options) validate() error {
@@ -91,7 +97,7 @@ func (o Options) validate() error {
 	case o.TTLDelay < 0:
 		return invalidArgument("Options.TTLDelay is %v; it must not be negative", o.TTLDelay)
 	case o.Upstream != "" && o.needsStore():
-		return invalidArgument("Options.Indexes, RequireIndexes, TTLDelay, Enterprise, Load and HistoryBytes are for the embedded store, not for an Upstream")
+		return invalidArgument("Options.NoNetwork, Indexes, RequireIndexes, TTLDelay, Enterprise, Load and HistoryBytes are for the embedded store, not for an Upstream")
 	case o.Upstream != "" && upstreamErr != nil:
 		return invalidArgument("Options.Upstream: %v", upstreamErr)
 	}

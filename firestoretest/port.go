@@ -2,12 +2,15 @@ package firestoretest
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"google.golang.org/grpc/test/bufconn"
 )
 
 // http2Preface is how every gRPC connection begins, and no HTTP/1 request does.
@@ -16,11 +19,25 @@ const http2Preface = "PRI "
 // A port accepts the server's connections. Like Google's emulator it speaks both
 // gRPC and HTTP/1, so it hands each connection to one of two listeners.
 type port struct {
-	tcp        *net.TCPListener
+	tcp net.Listener
+	// dial connects to tcp if that is a listener for pipes, and is otherwise nil.
+	dial       func(context.Context, string) (net.Conn, error)
 	link       *link
 	grpc, http *listener
 	accepting  sync.WaitGroup
 	routing    sync.WaitGroup
+	closed     atomic.Bool
+}
+
+// pipeBuffer is how many bytes a pipe holds in each direction, as a socket's buffers would.
+const pipeBuffer = 256 << 10
+
+// openPipes returns a port that has no socket, and is reached through its dial function.
+func openPipes(link *link) *port {
+	pipes := bufconn.Listen(pipeBuffer)
+	p := newPort(pipes, link)
+	p.dial = func(ctx context.Context, _ string) (net.Conn, error) { return pipes.DialContext(ctx) }
+	return p
 }
 
 func openPort(addr string, link *link) (*port, error) {
@@ -32,15 +49,19 @@ func openPort(addr string, link *link) (*port, error) {
 	if err != nil {
 		return nil, fmt.Errorf("firestoretest: %w", err)
 	}
-	p := &port{tcp: l.(*net.TCPListener), link: link, grpc: newListener(l.Addr()), http: newListener(l.Addr())}
+	return newPort(l, link), nil
+}
+
+func newPort(l net.Listener, link *link) *port {
+	p := &port{tcp: l, link: link, grpc: newListener(l.Addr()), http: newListener(l.Addr())}
 	p.accepting.Go(p.accept)
-	return p, nil
+	return p
 }
 
 func (p *port) accept() {
 	for {
-		tcp, err := p.tcp.AcceptTCP()
-		if errors.Is(err, net.ErrClosed) {
+		tcp, err := p.tcp.Accept()
+		if err != nil && p.closed.Load() {
 			return
 		}
 		if err != nil { // such as running out of file descriptors, which passes
@@ -55,7 +76,7 @@ func (p *port) accept() {
 // route looks at the first bytes of c to choose its listener.
 func (p *port) route(c *conn) {
 	first := make([]byte, len(http2Preface))
-	if _, err := io.ReadFull(c.tcp, first); err != nil {
+	if _, err := io.ReadFull(c.Conn, first); err != nil {
 		_ = c.Close()
 		return
 	}
@@ -72,6 +93,7 @@ func (p *port) route(c *conn) {
 
 // close stops accepting, and closes every connection.
 func (p *port) close() error {
+	p.closed.Store(true)
 	err := p.tcp.Close()
 	p.accepting.Wait()
 	for _, c := range p.link.connections() {

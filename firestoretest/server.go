@@ -112,7 +112,9 @@ func start(o Options, isolate bool) (*Server, error) {
 	if s.backend, err = s.open(o, id, isolate); err != nil {
 		return nil, err
 	}
-	if s.port, err = openPort(o.Addr, s.link); err != nil {
+	if o.NoNetwork {
+		s.port = openPipes(s.link)
+	} else if s.port, err = openPort(o.Addr, s.link); err != nil {
 		return nil, errors.Join(err, s.backend.close())
 	}
 	s.grpc = grpc.NewServer(

@@ -25,8 +25,9 @@ func stallNext(srv *firestoretest.Server) *firestoretest.Injection {
 	return srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).Times(1))
 }
 
+// awaitWaiting returns when n calls wait behind the one whose commit is under way.
 func awaitWaiting(counter *sharded.Counter, n int) {
-	for counter.Waiting() != n {
+	for counter.Pending() != n+1 {
 		time.Sleep(time.Millisecond)
 	}
 }
@@ -73,7 +74,7 @@ func TestCallerThatLeaves(t *testing.T) {
 	if err := <-early; !errors.Is(err, context.Canceled) || errors.Is(err, firestorex.ErrOutcomeUnknown) {
 		t.Errorf("leaving before the commit gave %v, want a plain cancellation", err)
 	}
-	second := srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).If(func(firestoretest.Call) bool { return counter.Waiting() == 0 }))
+	second := srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).If(func(firestoretest.Call) bool { return counter.Pending() == 2 }))
 	first.Remove()
 	<-second.Fired()
 	leaveLate()

@@ -151,7 +151,7 @@ func (c *Counter) AddTx(tx *firestore.Transaction, n int64) error {
 func (c *Counter) Indexes() indexes.Spec {
 	ascending := []indexes.FieldIndex{{QueryScope: indexes.Collection, Order: indexes.Ascending}}
 	return indexes.Spec{
-		Required: []indexes.FieldOverride{
+		Required: []indexes.RequiredIndex{
 			indexes.RequireOrder(c.shards.ID, query.JoinPath(c.field), indexes.Ascending),
 			indexes.RequireOrder(fenceCollection, expiresField, indexes.Ascending),
 		},

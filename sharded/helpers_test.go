@@ -104,7 +104,7 @@ func tamper(t testing.TB, srv *firestoretest.Server, f func(deliver func() error
 	conn, err := grpc.NewClient("passthrough:///"+srv.Addr(), grpc.WithUnaryInterceptor(intercept),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithPerRPCCredentials(local.Owner{}))
 	check(t, err)
-	c, err := firestorex.NewClient(t.Context(), srv.ProjectID(), option.WithGRPCConn(conn))
+	c, err := firestorex.NewClientWithConfig(t.Context(), srv.ProjectID(), firestorex.Config{SameCredentials: true}, option.WithGRPCConn(conn))
 	check(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c

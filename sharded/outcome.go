@@ -114,7 +114,7 @@ func (a *attempt) createFence(ctx context.Context, now time.Time) error {
 func (c *Counter) expiredFences(ctx context.Context, now time.Time) []*pb.Document {
 	q := &pb.StructuredQuery{
 		From:  []*pb.StructuredQuery_CollectionSelector{{CollectionId: c.fences.ID}},
-		Where: query.Comparison(expiresField, pb.StructuredQuery_FieldFilter_LESS_THAN, wire.Time(now)),
+		Where: query.Comparison(&pb.StructuredQuery_FieldReference{FieldPath: expiresField}, pb.StructuredQuery_FieldFilter_LESS_THAN, wire.Time(now)),
 	}
 	page, _ := c.client.FirstPage(ctx, path.Dir(c.fences.Path), q, &core.ScanOptions{PageSize: sweepSize})
 	return page.Docs

@@ -28,7 +28,7 @@ func TestExactUnderFaults(t *testing.T) {
 			}
 			srv.Inject(firestoretest.Reject(codes.Unavailable).Chance(0.05))
 			srv.Inject(firestoretest.Reject(codes.Aborted).On(firestoretest.Commit).Chance(0.05))
-			lost := srv.Inject(firestoretest.LoseReply().Chance(0.15))
+			lost := srv.Inject(firestoretest.LoseReply().ReleaseLocks().Chance(0.15))
 			var want atomic.Int64
 			together(t, 24, func(caller int) error {
 				random := rand.New(rand.NewPCG(1, uint64(caller)))

@@ -19,7 +19,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/local"
-	"github.com/firestorex/firestorex/internal/retry"
+	"google.golang.org/grpc/status"
 )
 
 // A role says which client a process is. Life counts its killed predecessors.
@@ -107,7 +107,7 @@ func wrong(format string, args ...any) error { return violation{fmt.Errorf(forma
 
 // injected reports whether the run's faults account for err.
 func injected(err error) bool {
-	return errors.Is(err, context.DeadlineExceeded) || slices.Contains(injectedCodes, retry.Code(err))
+	return errors.Is(err, context.DeadlineExceeded) || slices.Contains(injectedCodes, status.Code(err))
 }
 
 var injectedCodes = []codes.Code{codes.Unavailable, codes.Aborted, codes.ResourceExhausted, codes.DeadlineExceeded, codes.Internal}
