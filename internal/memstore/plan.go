@@ -93,6 +93,9 @@ func (s *Store) compile(parentName string, q *pb.StructuredQuery, aggregates []*
 			return nil, err
 		}
 	}
+	if underDocument && p.order[0].descending { // any invalid argument is reported first
+		return nil, status.Error(codes.FailedPrecondition, "A query on the descendants of a document can order only by __name__ ascending.")
+	}
 	if !s.requireIndexes {
 		return p, nil
 	}
@@ -106,14 +109,11 @@ func (s *Store) compile(parentName string, q *pb.StructuredQuery, aggregates []*
 // checkUsesOnlyName checks a query with no collection ID, or one on the descendants
 // of a document. The service has no index for those, only the order of names.
 func (p *plan) checkUsesOnlyName(f filter, underDocument bool) error {
-	const rule = "A query with no collection ID, or on the descendants of a document, can filter only on __name__ and order only by __name__ ascending."
 	switch usesFields := f.onFields || len(p.order) > 1; {
 	case usesFields && underDocument:
 		return invalid("collection group queries are only allowed at the root parent")
 	case usesFields || p.order[0].descending && p.group.id == "":
-		return invalid(rule)
-	case p.order[0].descending:
-		return status.Error(codes.FailedPrecondition, rule)
+		return invalid("A query with no collection ID can filter only on __name__ and order only by __name__ ascending.")
 	}
 	return nil
 }
