@@ -1,6 +1,7 @@
 package firestoretest
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -8,13 +9,16 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex/internal/exportfile"
 )
 
 // maxFixtureBytes bounds a fixture file, which is held in memory whole.
 const maxFixtureBytes = 256 << 20
 
 // LoadFixtures stores the documents of a file in the default database of
-// [Server.ProjectID], replacing any of the same names. The file is plain JSON:
+// [Server.ProjectID], replacing any of the same names. The file is an export, as
+// "firestorex export" writes it, or plain JSON:
 //
 //	{
 //		"users": {"ada": {"born": 1815}, "bob": {"born": 1950}},
@@ -53,5 +57,15 @@ func (s *Server) LoadFixtures(path string) error {
 
 // parseFixtures returns the documents of a fixture file, named as in database.
 func parseFixtures(data []byte, database string) ([]*pb.Document, error) {
-	return parseJSONFixtures(data, database+"/documents/")
+	if !exportfile.Is(data) {
+		return parseJSONFixtures(data, database+"/documents/")
+	}
+	var docs []*pb.Document
+	for entry, err := range exportfile.Read(bytes.NewReader(data), database) {
+		if err != nil {
+			return nil, err
+		}
+		docs = append(docs, entry.Doc)
+	}
+	return docs, nil
 }

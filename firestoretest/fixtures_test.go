@@ -29,7 +29,7 @@ func (f *fixture) data(path string) map[string]any {
 
 func TestLoadFixtures(t *testing.T) {
 	t.Parallel()
-	for _, file := range []string{"users.json"} {
+	for _, file := range []string{"users.json", "users.jsonl"} {
 		clean := string(must(os.ReadFile("testdata/" + file)))
 		for name, text := range map[string]string{
 			"clean":        clean,
@@ -73,6 +73,7 @@ func TestBadFixturesLoadNothing(t *testing.T) {
 		good + `"a/b": {"n": 99999999999999999999}}`:        "line 2: this integer",
 		good + `"a/b": {"n": {"timestampValue": "today"}}}`: "line 2: this is not a value",
 		good + `"a/b": {"n": ` + strings.Repeat("[", 1e6):   "line 2: invalid character '[' exceeded max depth",
+		`{"name": "a/good"}` + "\n{":                        "line 2: the line is not one whole JSON object",
 		good + `"a/__b__": {}}`:                             "reserved",
 	} {
 		err := f.load(text)
