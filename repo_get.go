@@ -80,9 +80,10 @@ func (r *Repo[T]) Get(ctx context.Context, id string) (Doc[T], error) {
 	if err != nil {
 		return Doc[T]{}, err
 	}
-	// The transport shares reads of the past in its own way, which includes a cache.
+	// The transport shares reads of the past in its own way, which includes a cache. A
+	// migration chooses where to read by each caller's own context.
 	stored, opts, err := (*pb.Document)(nil), r.readOptions(), errGetAlone
-	if opts.At.IsZero() && readtime.From(ctx) == nil {
+	if opts.At.IsZero() && readtime.From(ctx) == nil && !r.core.IsRouted() {
 		meter, _ := ctx.Value(meterKey{}).(*Meter)
 		stored, err = sharedCallsOf(r.core).gets.Do(ctx, getKey{r.coll.ID, meter}, name)
 	}

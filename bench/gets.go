@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/bench/harness"
 	"github.com/firestorex/firestorex/firestoretest"
 )
@@ -16,7 +17,9 @@ func init() {
 func sharedGets(b *harness.B) {
 	const documents, callers = 1000, 256
 	compare := func(row harness.Row) []harness.Result {
-		repo := openRepo(b, row.Env, "items")
+		// The harness dials the connection itself, so the client must be told that calls may share.
+		repo, err := firestorex.NewRepo[harness.Item](row.Env.NewClient(firestorex.Config{SameCredentials: true}), "items")
+		b.Check(err)
 		return b.Compare(row,
 			harness.Ours(func(ctx context.Context, i int) error { return harness.Err(repo.Get(ctx, harness.ID(i%documents))) }),
 			harness.Rival(official, func(ctx context.Context, i int) error {
@@ -31,7 +34,7 @@ func sharedGets(b *harness.B) {
 	env := b.Remote()
 	env.Seed("items", documents, small)
 	compare(harness.Row{Name: "Get, 1 caller", Env: env, Target: harness.NoSlower})
-	row := harness.Row{Name: "Get, 256 callers", Env: env, Callers: callers, Ops: b.Size(20_000, 1000), Rounds: 5, Metric: harness.CPU, Target: harness.AtLeast(4)}
+	row := harness.Row{Name: "Get, 256 callers", Env: env, Callers: callers, Ops: b.Size(10_000, 2000), Rounds: 5, Metric: harness.CPU, Target: harness.AtLeast(4)}
 	results := compare(row)
 	row.Metric, row.Target = harness.Rate, harness.AtLeast(2)
 	b.Report(row, results)
@@ -39,6 +42,8 @@ func sharedGets(b *harness.B) {
 	env = b.Embedded(10*time.Millisecond, nil)
 	env.Seed("items", documents, small)
 	env.Server.Inject(firestoretest.Stall(500 * time.Millisecond).Chance(0.02))
-	compare(harness.Row{Name: "Get, 256 callers, 2% of RPCs stalled for 500 ms", Env: env, Callers: callers, Ops: b.Size(10_000, 1000), Rounds: 3,
-		Metric: harness.P99, Target: harness.NoSlower})
+	for _, n := range []int{16, callers} {
+		compare(harness.Row{Name: "Get, " + count(n) + " callers, 2% of RPCs stalled for 500 ms", Env: env, Callers: n, Ops: n * b.Size(30, 4), Rounds: 3,
+			Metric: harness.P99, Target: harness.NoSlower})
+	}
 }
