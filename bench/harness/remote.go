@@ -57,7 +57,7 @@ func (b *B) direct(addr string) []option.ClientOption {
 	conn, err := grpc.NewClient("passthrough:///"+addr,
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithPerRPCCredentials(local.Owner{}), grpc.WithNoProxy())
 	b.Check(err)
-	return []option.ClientOption{option.WithGRPCConn(conn), &local.Option{Addr: addr}}
+	return []option.ClientOption{option.WithGRPCConn(conn), &local.Option{Addr: addr, Conn: conn}}
 }
 
 // serve prints a new server's address, and then its usage for each line of in.
