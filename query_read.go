@@ -142,9 +142,10 @@ func (r *Repo[T]) queryError(err error) error {
 }
 
 // decodeResult decodes a result of p. A transaction may rely on its copy of a document
-// later, so it is given the result only if that is the whole document.
+// later, so it is given the result only if that is the whole document. During a migration
+// it is given none, since the query reads the old collection, which may be behind.
 func (r *Repo[T]) decodeResult(p *plan.Plan, row core.Row) (Doc[T], error) {
-	if p.Read.Tx != nil && p.Query.GetSelect() == nil {
+	if p.Read.Tx != nil && p.Query.GetSelect() == nil && !r.core.IsRouted() {
 		rememberRead(p.Read.Tx, row.Doc)
 	}
 	return r.decode(row.Doc)
