@@ -24,6 +24,10 @@ import (
 )
 
 func init() {
+	harness.Register(harness.Table{Name: "backfill", Title: "Backfill", Run: backfillWork,
+		Note: "Documents of 100 bytes, each of which the backfill changes. The ramp starts at a million a second. " +
+			"bulk.Writer only writes the same documents, while the backfill also lists and reads them. " +
+			"The heap is what is live in the client's process, against the emulator."})
 	harness.Register(harness.Table{Name: "bulk", Title: "Bulk writes and migration", Run: bulkWork,
 		Note: "Documents of 100 bytes with scattered IDs, written from one goroutine. \"Opened\" is a ramp that starts at " +
 			"a million a second. The load model has only its limit for a cold collection turned on. " +
@@ -180,4 +184,44 @@ func migration(b *harness.B) {
 	b.Check(wantCount(len(copied), n, err))
 	b.Figure(fmt.Sprintf("Migration of %s documents, opened, on the emulator", harness.Number(float64(n))),
 		harness.Seconds(took.Seconds()), "", "", "under 1 min", took < time.Minute)
+}
+
+func backfillWork(b *harness.B) {
+	n := b.Size(20_000, 2000)
+	env := b.Emulator(link)
+	client := env.NewClient(openedRamp)
+	runs := 0
+	backfill := func(ctx context.Context, collection string, want int, opts *migrate.BackfillOptions) error {
+		repo, err := firestorex.NewRepo[harness.Item](client, collection)
+		if err != nil {
+			return err
+		}
+		runs++
+		stats, err := migrate.Backfill(ctx, repo, fmt.Sprint("run", runs), func(item *harness.Item) error {
+			item.N++
+			return nil
+		}, opts)
+		return wantCount(stats.Changed, want, err)
+	}
+	// peakHeap returns the most that the live heap grows during a backfill.
+	peakHeap := func(collection string, size int) float64 {
+		base, peak, next := liveHeap(), 0.0, 0
+		b.Check(backfill(b.Ctx, collection, size, &migrate.BackfillOptions{Progress: func(s migrate.BackfillStats) {
+			if s.Changed >= next {
+				peak, next = max(peak, liveHeap()), next+size/10
+			}
+		}}))
+		return peak - base
+	}
+
+	// Measuring the heap first also warms the emulator, which is slow until it has run this code.
+	b.Check(writeItems(b.Ctx, client, "half", n/2, nil))
+	b.Check(writeItems(b.Ctx, client, "items", n, nil))
+	half, whole := peakHeap("half", n/2), peakHeap("items", n)
+	b.Compare(harness.Row{Name: "Backfill of " + count(n) + " documents", Env: env,
+		Cold: true, Rounds: 1, Ops: 1, Metric: harness.Total, Target: atMost(3)},
+		harness.Ours(func(ctx context.Context, _ int) error { return backfill(ctx, "items", n, nil) }),
+		harness.Rival("bulk.Writer", func(ctx context.Context, _ int) error { return writeItems(ctx, client, "written", n, nil) }))
+	b.Figure("Most heap added by that backfill", harness.Bytes(whole), "for "+count(n/2), harness.Bytes(half),
+		"under 1.5x as much", b.Quick || whole < 1.5*half)
 }

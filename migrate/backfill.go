@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path"
 	"sync"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/ids"
+	"github.com/firestorex/firestorex/internal/checked"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/mutate"
 	queryplan "github.com/firestorex/firestorex/internal/plan"
@@ -97,14 +97,21 @@ func Backfill[T any](ctx context.Context, repo *firestorex.Repo[T], name string,
 	if repo == nil {
 		return BackfillStats{}, core.Invalid("migrate: the repository is nil")
 	}
-	client, err := core.Of(repo)
-	if err != nil {
-		return BackfillStats{}, wrap(err)
-	}
+	return BackfillQuery(ctx, repo.Find(), name, f, opts)
+}
+
+// BackfillQuery is [Backfill] for the results of q, which may be a collection
+// group. f may change the fields that q filters or orders by. A document that
+// has stopped matching when its turn comes is skipped.
+//
+// Every call under one name must give the same query. It cannot have cursors or a
+// projection, or more values than one request takes. If it has an order or an
+// inequality, its results must be listed within an hour.
+func BackfillQuery[T any](ctx context.Context, q firestorex.Query[T], name string, f func(*T) error, opts *BackfillOptions) (BackfillStats, error) {
 	if f == nil {
 		return BackfillStats{}, core.Invalid("migrate: the function given to Backfill is nil")
 	}
-	p, err := queryplan.New(client, path.Dir(repo.Collection().Path), wholeCollection(repo.Collection().ID))
+	p, err := checked.Of(q).Plan()
 	if err != nil {
 		return BackfillStats{}, wrap(err)
 	}

@@ -104,7 +104,15 @@ func ExampleBackfill() {
 		}
 	}
 	fmt.Println(stats.Changed, err)
-	// Output: 1 <nil>
+
+	stats, err = migrate.BackfillQuery(ctx, customers.Where("cents", ">=", 500), "gold-tier", func(c *Customer) error {
+		c.Tier = "gold"
+		return nil
+	}, &migrate.BackfillOptions{DryRun: true})
+	fmt.Println(stats.Changed, err)
+	// Output:
+	// 1 <nil>
+	// 1 <nil>
 }
 
 // exampleClient returns a client of an embedded server that holds one customer.

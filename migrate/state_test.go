@@ -1,27 +1,74 @@
 package migrate_test
 
 import (
+	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/firestorex/firestorex/migrate"
 )
 
-// goldenState returns the sample as Firestore holds it, with integers for numbers.
-func (w world) goldenState() fields {
-	text, err := os.ReadFile("testdata/state-v1.json")
+// golden returns a sample as Firestore holds it.
+func (w world) golden(name string) fields {
+	text, err := os.ReadFile("testdata/" + name)
 	w.must(err)
-	var state fields
-	w.must(json.Unmarshal(text, &state))
-	for name, value := range state {
-		if n, ok := value.(float64); ok {
-			state[name] = int64(n)
+	var sample fields
+	w.must(json.Unmarshal(text, &sample))
+	w.toStoredTypes(sample)
+	return sample
+}
+
+// toStoredTypes gives the values of a sample the types that JSON lacks.
+func (w world) toStoredTypes(sample fields) {
+	for name, value := range sample {
+		var err error
+		switch value := value.(type) {
+		case fields:
+			w.toStoredTypes(value)
+		case float64:
+			sample[name] = int64(value)
+		case string:
+			if name == "query" {
+				sample[name], err = base64.StdEncoding.DecodeString(value)
+			} else if name == "listed" {
+				sample[name], err = time.Parse(time.RFC3339, value)
+			}
 		}
+		w.must(err)
 	}
-	return state
+}
+
+func (w world) goldenState() fields { return w.golden("state-v1.json") }
+
+func TestBackfillWritesAndResumesFromTheGoldenSample(t *testing.T) {
+	const statePath, listPath = "firestorex_backfills/add", "firestorex_backfills/add/firestorex_todo/00000000"
+	w := newWorld(t)
+	w.seed(3)
+	ctx, repo, sample := t.Context(), repoOf[counter](w, "old"), w.golden("backfill-v1.json")
+	_, err := migrate.Backfill(ctx, repo, "add", func(c *counter) error {
+		if c.N == 1 {
+			return errors.New("not yet")
+		}
+		return nil
+	}, nil)
+	w.refused(err, "not yet")
+	written := fields{"state": w.contents("firestorex_backfills")["add"], "list": w.contents(statePath + "/firestorex_todo")["00000000"]}
+	if diff := cmp.Diff(sample, written, cmpopts.IgnoreTypes(time.Time{})); diff != "" {
+		t.Error(diff)
+	}
+
+	w.bypass(statePath, sample["state"].(fields))
+	w.bypass(listPath, sample["list"].(fields))
+	w.counted(migrate.Backfill(ctx, repo, "add", addMillion, nil))(migrate.BackfillStats{Total: 3, Changed: 1})
+	w.bypass(statePath, fields{"version": 2})
+	_, err = migrate.Backfill(ctx, repo, "add", addMillion, nil)
+	w.refused(err, "upgrade firestorex")
 }
 
 func TestStateIsWrittenAsTheGoldenSample(t *testing.T) {
@@ -47,7 +94,7 @@ func TestRunResumesFromTheGoldenSample(t *testing.T) {
 	w.bypass(statePath, w.goldenState())
 	w.runUntil(migrate.Options{}, in(migrate.Shifting))
 	if copied := w.contents("new"); len(copied) != 300-214 || copied[docID(85)] == nil || copied[docID(255)] == nil {
-		t.Errorf("%d documents were copied, want those of the two lanes", len(copied))
+		t.Errorf("%d documents were copied, want those of the two ranges", len(copied))
 	}
 }
 
