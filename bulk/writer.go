@@ -104,6 +104,7 @@ func NewWriter(ctx context.Context, c *firestorex.Client, opts *Options) (*Write
 // Create queues the creation of a document, which fails if it already exists.
 func (w *Writer) Create(ref *firestore.DocumentRef, data any) error {
 	return w.add(ref, func(name string) (*pb.Write, error) {
+		w.client.DeclareUniqueOf(name, data)
 		write, err := w.client.Codec().Set(name, data)
 		if err == nil {
 			write.CurrentDocument = wire.IfExists(false)
@@ -114,7 +115,10 @@ func (w *Writer) Create(ref *firestore.DocumentRef, data any) error {
 
 // Set queues a write that creates or replaces a document, or merges into it.
 func (w *Writer) Set(ref *firestore.DocumentRef, data any, opts ...firestore.SetOption) error {
-	return w.add(ref, func(name string) (*pb.Write, error) { return w.client.Codec().Set(name, data, opts...) })
+	return w.add(ref, func(name string) (*pb.Write, error) {
+		w.client.DeclareUniqueOf(name, data)
+		return w.client.Codec().Set(name, data, opts...)
+	})
 }
 
 // Update queues changes to a document, which fail if it does not exist.

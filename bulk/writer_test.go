@@ -71,6 +71,18 @@ func TestValuesGoThroughTheCodec(t *testing.T) {
 	}
 }
 
+func TestUniqueValuesAreEnforcedWithoutARepo(t *testing.T) {
+	_, c := setUp(t)
+	type user struct {
+		Email string `firestore:"email" firestorex:"unique"`
+	}
+	w := newWriter(t.Context(), t, c, nil)
+	must(t, errors.Join(w.Set(c.Doc("users/a"), user{"x"}), w.Flush(), w.Create(c.Doc("users/b"), user{"x"})))
+	if err := w.Close(); !errors.Is(err, firestorex.ErrDuplicate) {
+		t.Errorf("Close = %v", err)
+	}
+}
+
 func TestLoneWriteNeedsNoFlush(t *testing.T) {
 	_, c := setUp(t)
 	progress := make(chan bulk.Progress, 1)

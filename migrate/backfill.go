@@ -120,6 +120,7 @@ func BackfillQuery[T any](ctx context.Context, q firestorex.Query[T], name strin
 		return BackfillStats{}, wrap(err)
 	}
 	b.rewrite = func(doc *pb.Document, readTime time.Time) (*pb.Write, error) {
+		b.client.DeclareUniqueOf(doc.GetName(), (*T)(nil)) // a collection group has no repository that did
 		return mutate.Rewrite(b.client.Codec(), doc, readTime, f, &mutate.Options{FillAlways: true})
 	}
 	err = b.run(stale.Strong(ctx))

@@ -203,7 +203,7 @@ func (ps pass) commit(ctx context.Context, pairs []*pair, writes map[*pair][]*pb
 	if len(pairs) == 0 {
 		return nil, nil
 	}
-	retry.Isolate(pairs, retry.Rejected, func(part []*pair) error {
+	retry.Isolate(pairs, blamesDocument, func(part []*pair) error {
 		var all []*pb.Write
 		for _, p := range part {
 			all = append(all, writes[p]...)

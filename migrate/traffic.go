@@ -47,13 +47,20 @@ func (m *Migration) put(ctx context.Context, id string, data any, condition *pb.
 	if err != nil {
 		return err
 	}
-	write, err := m.client.Codec().Set(name, data)
+	write, err := m.encode(name, data)
 	if err != nil {
 		return err
 	}
 	write.CurrentDocument = condition
 	_, err = m.commit(ctx, []*pb.Write{write}, nil)
 	return err
+}
+
+// encode returns the write that stores data under an old name, and has the client
+// enforce the fields that its type tags as unique.
+func (m *Migration) encode(name string, data any) (*pb.Write, error) {
+	m.client.DeclareUniqueOf(name, data)
+	return m.client.Codec().Set(name, data)
 }
 
 // Delete deletes the document with this old ID, if there is one, on both sides
@@ -110,7 +117,7 @@ func (m *Migration) mutation(ctx context.Context, name string, f func(*firestore
 	if err != nil {
 		return nil, err
 	}
-	write, err := m.client.Codec().Set(name, data)
+	write, err := m.encode(name, data)
 	if err != nil {
 		return nil, err
 	}
