@@ -180,7 +180,34 @@ func TestAHandlerThatAlwaysRewritesItsItemComesToAnEnd(t *testing.T) {
 	}
 }
 
-func TestAnItemDeletedInHandCommitsNothing(t *testing.T) {
+func TestAnItemThatAProducerKeepsRewritingIsNoDeadLetter(t *testing.T) {
+	f := setup(t)
+	var runs, last atomic.Int64
+	rewritten := make(chan struct{})
+	run := f.start(f.open(nil).Run, func(_ context.Context, item *queue.Item) error {
+		last.Store(item.Data()["v"].(int64))
+		runs.Add(1)
+		<-rewritten
+		<-rewritten // by now a write has begun and ended while the handler ran
+		return nil
+	})
+	v := int64(0)
+	for runs.Load() < 15 && f.ctx.Err() == nil {
+		v++
+		f.put("busy", fields{"created": v, "v": v})
+		select {
+		case rewritten <- struct{}{}:
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	close(rewritten)
+	f.await("the item is gone", func() bool { return len(f.docs("jobs")) == 0 })
+	if stats := run.stop(); stats.Dead > 0 || stats.Rewritten < 14 || last.Load() != v {
+		t.Errorf("stats are %+v; version %d of %d was handled last", stats, last.Load(), v)
+	}
+}
+
+func TestAnItemDeletedAfterItWasReadCommitsNothing(t *testing.T) {
 	f := setup(t)
 	f.seed(20)
 	stats := f.drain(f.open(nil), func(ctx context.Context, item *queue.Item) error {

@@ -20,6 +20,18 @@ import (
 
 var errBroken = errors.New("broken")
 
+// A loopError wraps itself, and a nil one panics.
+type loopError struct{ text string }
+
+func (e *loopError) Error() string { return e.text }
+
+func (e *loopError) Unwrap() error {
+	if e == nil {
+		return nil
+	}
+	return e
+}
+
 func reject(context.Context, *queue.Item) error { return queue.Reject(errBroken) }
 
 func TestAFailedItemIsRetriedWithoutHoldingUpTheRest(t *testing.T) {
@@ -28,8 +40,12 @@ func TestAFailedItemIsRetriedWithoutHoldingUpTheRest(t *testing.T) {
 	var seen journal
 	var reported atomic.Int32
 	q := f.open(&queue.Options{Workers: 1, OnError: func(err error) {
-		if errors.Is(err, errBroken) {
-			reported.Add(1)
+		failure, _ := errors.AsType[*queue.ItemError](err)
+		if n := int(reported.Add(1)); !errors.Is(err, errBroken) || failure.Item.Ref.ID != jobID(0) || failure.Item.Attempt != n || failure.Dead {
+			t.Errorf("OnError heard %v", err)
+		}
+		if strings.Contains(err.Error(), jobID(0)) {
+			t.Errorf("the text has the item's ID: %v", err)
 		}
 	}})
 	stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
@@ -50,11 +66,82 @@ func TestAFailedItemIsRetriedWithoutHoldingUpTheRest(t *testing.T) {
 	f.wantDocs("jobs_queue_waits", 0)
 }
 
-func TestAPoisonItemDiesUnderDefaultOptions(t *testing.T) {
+func TestDefaultAttempts(t *testing.T) {
+	t.Parallel()
+	for mode, want := range map[string]int{"Drain": 6, "Run": 50} {
+		t.Run(mode, func(t *testing.T) {
+			f := setup(t)
+			f.seed(1)
+			died := make(chan int, 1)
+			q := f.open(&queue.Options{FetchAhead: 1, Backoff: noWait, OnError: func(err error) {
+				if failure, _ := errors.AsType[*queue.ItemError](err); failure.Dead {
+					died <- failure.Item.Attempt
+				}
+			}})
+			consume := map[string]func(context.Context, handler) (queue.Stats, error){"Drain": q.Drain, "Run": q.Run}[mode]
+			f.start(consume, func(context.Context, *queue.Item) error { return errBroken })
+			if got := receive(f, died); got != want {
+				t.Errorf("the item died at attempt %d, want %d", got, want)
+			}
+		})
+	}
+}
+
+func TestTheDefaultWaitGrowsUpToTenMinutes(t *testing.T) {
+	t.Parallel()
+	for failures, want := range map[int]time.Duration{8: 51200 * time.Millisecond, 40: 10 * time.Minute} {
+		t.Run(want.String(), func(t *testing.T) {
+			f := setup(t)
+			f.put("a", fields{})
+			record := f.client.Doc("jobs_queue_waits/a")
+			must(record.Set(f.ctx, fields{"version": 2, "due": time.Unix(0, 0), "failures": failures, "order": 1}))
+			f.start(f.open(nil).Run, func(context.Context, *queue.Item) error { return errBroken })
+			var snap *firestore.DocumentSnapshot
+			f.await("it has failed again", func() bool {
+				snap = must(record.Get(f.ctx))
+				return snap.Data()["failures"] == int64(failures+1)
+			})
+			if wait := snap.Data()["due"].(time.Time).Sub(snap.UpdateTime); wait < want/2 || wait > min(want*5/4, 10*time.Minute) {
+				t.Errorf("the wait is %v", wait)
+			}
+		})
+	}
+}
+
+func TestAHandlerThatHangsUsesUpItsOwnAttempts(t *testing.T) {
+	t.Parallel()
+	for _, manner := range []string{"heeds its context", "ignores its context"} {
+		t.Run(manner, func(t *testing.T) {
+			f := setup(t)
+			f.seed(3)
+			over := make(chan struct{})
+			defer close(over)
+			q := f.open(&queue.Options{Workers: 1, Timeout: 100 * time.Millisecond, MaxAttempts: 2, Backoff: noWait})
+			stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
+				switch {
+				case item.Ref.ID != jobID(0):
+					return nil
+				case manner == "heeds its context":
+					<-ctx.Done()
+				default:
+					<-over
+				}
+				return ctx.Err()
+			})
+			f.wantStats(stats, queue.Stats{Handled: 2, Retried: 1, Dead: 1})
+			if text := f.letters(q)[0].Error; !strings.Contains(text, "deadline exceeded") {
+				t.Errorf("the letter says %q", text)
+			}
+		})
+	}
+}
+
+func TestAnItemOfTheLargestSizeCanWait(t *testing.T) {
 	f := setup(t)
-	f.seed(1)
-	stats := f.drain(f.open(nil), func(context.Context, *queue.Item) error { return errBroken })
-	f.wantStats(stats, queue.Stats{Retried: 5, Dead: 1})
+	f.put("a", fields{"created": 1, "p": make([]byte, 1<<20-100)})
+	f.wantStats(f.drain(f.open(&queue.Options{Backoff: noWait}), func(_ context.Context, item *queue.Item) error {
+		return map[int]error{1: errBroken}[item.Attempt]
+	}), queue.Stats{Handled: 1, Retried: 1})
 }
 
 func TestFailuresEndInADeadLetterAndSpareTheBatch(t *testing.T) {
@@ -65,12 +152,15 @@ func TestFailuresEndInADeadLetterAndSpareTheBatch(t *testing.T) {
 		text     string
 		attempts int
 	}{
-		"error":      {func(*fixture, *queue.Item) error { return errBroken }, "broken", 3},
-		"panic":      {func(*fixture, *queue.Item) error { panic("boom") }, "failure_test.go", 3},
-		"goexit":     {func(*fixture, *queue.Item) error { runtime.Goexit(); return nil }, "Goexit", 3},
-		"reject":     {func(*fixture, *queue.Item) error { return queue.Reject(errBroken) }, "broken", 1},
-		"reject nil": {func(*fixture, *queue.Item) error { return queue.Reject(nil) }, "rejected", 1},
-		"huge text":  {func(*fixture, *queue.Item) error { return errors.New("\xff" + strings.Repeat("é", 1<<20)) }, "éé", 3},
+		"error":                {func(*fixture, *queue.Item) error { return errBroken }, "broken", 3},
+		"panic":                {func(*fixture, *queue.Item) error { panic("boom") }, "failure_test.go", 3},
+		"goexit":               {func(*fixture, *queue.Item) error { runtime.Goexit(); return nil }, "Goexit", 3},
+		"reject":               {func(*fixture, *queue.Item) error { return queue.Reject(errBroken) }, "broken", 1},
+		"nil pointer":          {func(*fixture, *queue.Item) error { return (*loopError)(nil) }, "nil pointer", 3},
+		"rejected nil pointer": {func(*fixture, *queue.Item) error { return queue.Reject((*loopError)(nil)) }, "nil pointer", 1},
+		"cyclic error":         {func(*fixture, *queue.Item) error { return &loopError{"loop"} }, "without end", 3},
+		"reject nil":           {func(*fixture, *queue.Item) error { return queue.Reject(nil) }, "rejected", 1},
+		"huge text":            {func(*fixture, *queue.Item) error { return errors.New("\xff" + strings.Repeat("é", 1<<20)) }, "éé", 3},
 		"update of a missing document": {func(f *fixture, item *queue.Item) error {
 			return item.Update(f.client.Doc("no/such"), []firestore.Update{{Path: "a", Value: 1}})
 		}, "refused", 3},

@@ -54,6 +54,7 @@ func (f *fixture) open(opts *queue.Options) *queue.Queue {
 	f.Helper()
 	q, err := queue.Open(f.srv.Client(f.T), f.jobs, opts)
 	f.check(err)
+	f.srv.DeployIndexes(q.Indexes())
 	return q
 }
 

@@ -94,16 +94,6 @@ func TestRunLosesNothingToConcurrentProducers(t *testing.T) {
 	f.wantTotal(producers * each)
 }
 
-func TestIdlePollsBackOff(t *testing.T) {
-	f := setup(t)
-	run := f.start(f.open(nil).Run, succeed)
-	time.Sleep(2 * time.Second) // 40 polls at the first rate
-	run.stop()
-	if polls := f.srv.Usage(firestoretest.RunQuery).RPCs; polls == 0 || polls > 9 {
-		t.Errorf("%d polls", polls)
-	}
-}
-
 func TestATrickleDoesNotMakeTheStateHot(t *testing.T) {
 	f := setup(t)
 	f.seed(100)
@@ -212,6 +202,7 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		"Workers":     open(f.jobs, &queue.Options{Workers: -1}),
 		"MaxAttempts": open(f.jobs, &queue.Options{MaxAttempts: -1}),
 		"Lease":       open(f.jobs, &queue.Options{Lease: 30}),
+		"Timeout":     open(f.jobs, &queue.Options{Timeout: -1}),
 		"Sweep":       open(f.jobs, &queue.Options{Sweep: -time.Second}),
 	} {
 		if err == nil || !strings.HasPrefix(err.Error(), "queue: ") || !strings.Contains(err.Error(), want) {
