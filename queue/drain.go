@@ -8,6 +8,8 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
@@ -46,6 +48,10 @@ func (c *consumer) awaitEmpty(ctx context.Context) error {
 			continue
 		}
 		done, untilDue, err := c.survey(ctx, o)
+		if status.Code(err) == codes.FailedPrecondition {
+			// The snapshot may have grown too old while the process was suspended.
+			done, untilDue, err = c.survey(ctx, c.overview())
+		}
 		if done || err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"path"
+	"slices"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -93,9 +94,7 @@ func (q *Queue) newEntry(name string, doc, record *pb.Document, readTime time.Ti
 		return e
 	}
 	_, e.ordered = wire.Field(doc, q.field)
-	// A document that was created after the record is another item with the same ID.
-	e.waiting = !e.ordered && record.GetFields()[orderField] != nil && !doc.GetCreateTime().AsTime().After(record.GetUpdateTime().AsTime())
-	if e.waiting {
+	if e.waiting = !e.ordered && record.GetFields()[orderField] != nil; e.waiting {
 		e.wait = decodeWait(record)
 	}
 	return e
@@ -176,43 +175,55 @@ type loadOptions struct {
 	maxBytes int
 }
 
-// load reads items and their wait records, and returns them by name. It reads the
-// record of an item that has the order field too, so that it is deleted with the item.
+// load reads items and their wait records, and returns them by name.
+//
+// The records are read first. Whoever makes an item wait writes its record in the same
+// commit, so a record that seems to have no item either has none or has changed since,
+// and can safely be deleted on condition that it is unchanged.
 func (q *Queue) load(ctx context.Context, names []string, opts loadOptions) (map[string]entry, error) {
+	records := map[string]*pb.Document{}
+	maps.Copy(records, opts.records)
+	readRecords := func(items []string) error {
+		recordNames := make([]string, len(items))
+		for i, item := range items {
+			recordNames[i] = recordName(item)
+		}
+		rows, err := q.own.Get(ctx, recordNames, &core.ReadOptions{Tx: opts.Tx, At: opts.At})
+		for i, row := range rows {
+			records[items[i]] = row.Doc
+		}
+		return err
+	}
+	if err := readRecords(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return records[name] != nil })); err != nil {
+		return nil, err
+	}
+
 	var rows []core.Row
-	var unread []string
+	var newer []string // items that were written after their record, which may be out of date
 	size := 0
 	for row, err := range q.own.GetEach(ctx, names, &opts.ReadOptions) {
 		if err != nil {
 			return nil, err
 		}
-		if rows = append(rows, row); opts.records[row.Name] == nil {
-			unread = append(unread, recordName(row.Name))
+		if record := records[row.Name]; record != nil && row.Doc.GetUpdateTime().AsTime().After(record.GetUpdateTime().AsTime()) {
+			newer = append(newer, row.Name)
 		}
-		if size += proto.Size(row.Doc); opts.maxBytes > 0 && size >= opts.maxBytes {
+		if rows, size = append(rows, row), size+proto.Size(row.Doc); opts.maxBytes > 0 && size >= opts.maxBytes {
 			break
 		}
 	}
-	recordOptions := core.ReadOptions{Tx: opts.Tx}
-	if len(rows) > 0 {
-		recordOptions.At = rows[0].ReadTime
-	}
-	records, err := q.own.Get(ctx, unread, &recordOptions)
-	if err != nil {
+	if err := readRecords(newer); err != nil {
 		return nil, err
 	}
+
 	entries := make(map[string]entry, len(rows))
 	for _, row := range rows {
-		record := opts.records[row.Name]
-		if record == nil {
-			record, records = records[0].Doc, records[1:]
-		}
-		if record != nil {
+		if record := records[row.Name]; record != nil {
 			if err := checkFormat(record, formatVersion); err != nil {
 				return nil, err
 			}
 		}
-		entries[row.Name] = q.newEntry(row.Name, row.Doc, record, row.ReadTime)
+		entries[row.Name] = q.newEntry(row.Name, row.Doc, records[row.Name], row.ReadTime)
 	}
 	return entries, nil
 }

@@ -135,3 +135,75 @@ func ExampleQueue_DeadLetters() {
 	// ada 2 mailbox full
 	// 1
 }
+
+type Reminder struct {
+	To string `firestore:"to"`
+}
+
+// Jobs and their handler can have a Go type.
+func ExampleOpenTyped() {
+	ctx, stop := context.WithCancel(context.Background()) // in a service, signal.NotifyContext
+	defer stop()
+	srv := must(firestoretest.Start(nil))
+	defer srv.Close()
+	client := must(firestorex.NewClient(ctx, srv.ProjectID(), srv.ClientOptions()...))
+	defer client.Close()
+	send := func(_ context.Context, to string) error {
+		fmt.Println("reminding", to)
+		stop()
+		return nil
+	}
+
+	reminders, err := queue.OpenTyped[Reminder](client, client.Collection("reminders"), nil)
+	if err != nil {
+		panic(err)
+	}
+	if _, err := reminders.Enqueue(ctx, Reminder{To: "ada"}); err != nil {
+		panic(err)
+	}
+	stats, err := reminders.Run(ctx, func(ctx context.Context, job *queue.Job[Reminder]) error {
+		return send(ctx, job.Value.To)
+	})
+	fmt.Println(stats.Handled, err)
+	// Output:
+	// reminding ada
+	// 1 <nil>
+}
+
+func ExampleKey() {
+	ctx := context.Background()
+	srv := must(firestoretest.Start(nil))
+	defer srv.Close()
+	client := must(firestorex.NewClient(ctx, srv.ProjectID(), srv.ClientOptions()...))
+	defer client.Close()
+	reminders := must(queue.OpenTyped[Reminder](client, client.Collection("reminders"), nil))
+	tomorrow := time.Now().Add(24 * time.Hour)
+	must(reminders.Enqueue(ctx, Reminder{To: "ada"}, queue.At(time.Now().Add(time.Hour)), queue.Key("cart/ada")))
+
+	_, err := reminders.Enqueue(ctx, Reminder{To: "ada"}, queue.At(tomorrow), queue.Key("cart/ada"))
+	if errors.Is(err, queue.ErrDuplicate) {
+		err = reminders.Reschedule(ctx, "cart/ada", tomorrow)
+	}
+	fmt.Println(err, must(reminders.Status(ctx)).Scheduled)
+	fmt.Println(reminders.Cancel(ctx, "cart/ada"), must(reminders.Status(ctx)).Scheduled)
+	// Output:
+	// <nil> 1
+	// <nil> 0
+}
+
+func ExampleQueue_Status() {
+	ctx := context.Background()
+	srv := must(firestoretest.Start(nil))
+	defer srv.Close()
+	client := must(firestorex.NewClient(ctx, srv.ProjectID(), srv.ClientOptions()...))
+	defer client.Close()
+	q := must(queue.Open(client, client.Collection("mail"), nil))
+	must(q.Enqueue(ctx, map[string]any{"to": "ada"}))
+
+	status, err := q.Status(ctx)
+	if err != nil {
+		panic(err)
+	}
+	fmt.Println(status.Ready, "ready,", status.Scheduled, "scheduled,", status.Dead, "dead")
+	// Output: 1 ready, 0 scheduled, 0 dead
+}

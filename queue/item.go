@@ -50,7 +50,7 @@ type attachments struct {
 	keyed []string
 }
 
-// newItem returns an item that takes no writes until ctx is set and sealed is cleared.
+// newItem returns an item that takes no writes until it is given to a handler.
 func (q *Queue) newItem(e entry, attempt int) *Item {
 	doc := q.content(e)
 	return &Item{DocumentSnapshot: q.client.Snapshot(doc, e.readTime), Attempt: attempt, q: q, doc: doc, sealed: true}
@@ -62,6 +62,7 @@ func (it *Item) DataTo(v any) error { return it.q.client.Codec().Unmarshal(it.do
 // Create attaches a write that creates a document, which must not exist.
 func (it *Item) Create(ref *firestore.DocumentRef, data any) error {
 	return it.attach(ref, func(c *codec.Codec) (*pb.Write, error) {
+		it.q.client.DeclareUniqueOf(ref.Path, data)
 		write, err := c.Set(ref.Path, data)
 		if err == nil {
 			write.CurrentDocument = wire.IfExists(false)
@@ -72,7 +73,10 @@ func (it *Item) Create(ref *firestore.DocumentRef, data any) error {
 
 // Set attaches the write that [firestore.DocumentRef.Set] would make.
 func (it *Item) Set(ref *firestore.DocumentRef, data any, opts ...firestore.SetOption) error {
-	return it.attach(ref, func(c *codec.Codec) (*pb.Write, error) { return c.Set(ref.Path, data, opts...) })
+	return it.attach(ref, func(c *codec.Codec) (*pb.Write, error) {
+		it.q.client.DeclareUniqueOf(ref.Path, data)
+		return c.Set(ref.Path, data, opts...)
+	})
 }
 
 // Update attaches the write that [firestore.DocumentRef.Update] would make.

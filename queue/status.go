@@ -80,7 +80,7 @@ func OpenStored(ctx context.Context, c *firestorex.Client, coll *firestore.Colle
 }
 
 // Status reads the state of the queue from one snapshot, and writes nothing. It costs
-// 3 reads, 2 more for an empty shard and up to 7 for another, and about 2 for each
+// about 3 reads, 2 more for an empty shard and up to 8 for another, and 2 for each
 // 1,000 jobs.
 func (q *Queue) Status(ctx context.Context) (Status, error) {
 	status, err := q.status(stale.Strong(ctx))

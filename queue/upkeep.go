@@ -59,11 +59,8 @@ func (u *upkeep) run(ctx context.Context) {
 	pace := rate.NewLimiter(rate.Every(u.c.q.opts.Sweep), 2)
 	for {
 		if time.Now().After(nextAudit) {
-			a, err := u.audit(ctx)
-			if err != nil && ctx.Err() == nil {
-				u.c.report(fmt.Errorf("looking for stray documents: %w", err))
-			}
-			nextAudit = time.Now().Add(time.Duration(a.counted) * auditDelayPerCounted)
+			counted := u.audit(ctx).counted
+			nextAudit = time.Now().Add(time.Duration(counted) * auditDelayPerCounted)
 		}
 		select {
 		case <-u.requested:
@@ -86,10 +83,13 @@ func (u *upkeep) purge(ctx context.Context) {
 }
 
 // audit reports what has newly been left in the shard.
-func (u *upkeep) audit(ctx context.Context) (audit, error) {
+func (u *upkeep) audit(ctx context.Context) audit {
 	a, err := u.c.q.audit(ctx, u.shard, time.Time{})
 	if err != nil {
-		return a, err
+		if ctx.Err() == nil {
+			u.c.report(fmt.Errorf("looking for stray documents: %w", err))
+		}
+		return a
 	}
 	before := u.c.tally.setAudit(u.shard, a)
 	if a.unordered > before.unordered {
@@ -98,7 +98,7 @@ func (u *upkeep) audit(ctx context.Context) (audit, error) {
 	if a.orphaned > before.orphaned {
 		u.c.report(a.orphanedError())
 	}
-	return a, nil
+	return a
 }
 
 // An audit counts what a shard holds that no handler will see.

@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -253,8 +252,8 @@ func (w *watcher) retireIfEmpty(ctx context.Context) error {
 	if err != nil || doc != nil {
 		return err
 	}
-	_, err = w.upkeep.audit(ctx)
-	return cmp.Or(err, errRetired)
+	w.upkeep.audit(ctx)
+	return errRetired
 }
 
 // awaitResume returns when the queue may have been resumed.
