@@ -137,17 +137,17 @@ func (d *queryDeleter) deleteChildless(results []*pb.Document) error {
 	}
 	var finished []*pb.Write
 	var errs []error
-	var toRecheck []string
+	toRecheck := map[*pb.Write]error{}
 	for i, err := range d.w.send(writes) {
 		if needsRecheck(err) {
-			toRecheck = append(toRecheck, results[i].GetName())
+			toRecheck[writes[i]] = err
 		} else {
 			finished, errs = append(finished, writes[i]), append(errs, err)
 		}
 	}
 	d.report(finished, errs)
-	for _, name := range toRecheck {
-		result, below, err := d.readAgain(name)
+	for write, failure := range toRecheck {
+		result, below, err := d.readAgain(write.GetDelete(), []*pb.Write{write}, failure)
 		if err == nil && result != nil {
 			err = d.deleteTree(result, below)
 		}
@@ -178,7 +178,7 @@ func (d *queryDeleter) deleteTree(result *pb.Document, below []string) (err erro
 			backoff.Progress()
 			below, err = d.listBelow(subtree.Below(name).After(below[len(below)-1]))
 		case needsRecheck(commitErr) && backoff.Wait(d.w.ctx, errKeepsChanging) == nil:
-			result, below, err = d.readAgain(name)
+			result, below, err = d.readAgain(name, failed, commitErr)
 		default:
 			d.report(failed, slices.Repeat([]error{commitErr}, len(failed)))
 			return nil
@@ -228,7 +228,10 @@ func needsRecheck(err error) bool {
 
 // readAgain returns the named result as it is now, and the first page of the
 // names under it. The result is nil if it is gone or no longer matches.
-func (d *queryDeleter) readAgain(name string) (result *pb.Document, below []string, err error) {
+//
+// failed are the deletes whose failure calls for this. If they were in doubt and
+// the result is gone, they are counted as done.
+func (d *queryDeleter) readAgain(name string, failed []*pb.Write, failure error) (result *pb.Document, below []string, err error) {
 	row, err := d.w.client.GetOne(d.w.ctx, name, nil)
 	matches := false
 	if err == nil {
@@ -236,6 +239,9 @@ func (d *queryDeleter) readAgain(name string) (result *pb.Document, below []stri
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("reading a result again: %w", err)
+	}
+	if row.Doc == nil && errors.Is(failure, firestorex.ErrOutcomeUnknown) {
+		d.report(failed, make([]error, len(failed)))
 	}
 	if !matches {
 		return nil, nil, nil

@@ -131,6 +131,18 @@ func TestDeleteQuerySparesWhatNoLongerMatches(t *testing.T) {
 	}
 }
 
+func TestDeleteQueryCountsDeletesWhoseReplyWasLost(t *testing.T) {
+	srv, c := setUp(t)
+	paths := []string{"users/a", "users/b", "users/b/posts/1"}
+	seed(t, c, paths...)
+	srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
+	srv.Inject(firestoretest.LoseReply().On(firestoretest.BatchWrite).Times(1))
+	deleted, err := bulk.DeleteQuery(t.Context(), c, c.Collection("users").Query, nil)
+	if left := existing(t, c, paths...); err != nil || deleted != len(paths) || left != nil {
+		t.Errorf("deleted %d, and left %v: %v", deleted, left, err)
+	}
+}
+
 func TestDeleteDocumentReportsTheServersCode(t *testing.T) {
 	srv, _ := setUp(t)
 	c := srv.ClientWithConfig(t, firestorex.Config{Timeout: time.Second})

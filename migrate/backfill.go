@@ -21,7 +21,7 @@ import (
 // MaxFailures is the most documents that a [BackfillError] lists.
 const MaxFailures = 1000
 
-const defaultBackfillConcurrency = 16
+const defaultBackfillConcurrency = 32
 
 // BackfillOptions adjusts a [Backfill]. The callbacks run one at a time, and hold
 // up the backfill while they run.
@@ -29,7 +29,7 @@ type BackfillOptions struct {
 	// DryRun calls the function and counts what it would change, but writes
 	// nothing, not even a checkpoint.
 	DryRun bool
-	// Concurrency is the most batches that are worked on at once. Zero means 16.
+	// Concurrency is the most batches that are worked on at once. Zero means 32.
 	// With 1, the function is never called concurrently.
 	Concurrency int
 	// Progress, if set, is called whenever the counts have changed.
@@ -192,7 +192,7 @@ func (b *backfill) run(ctx context.Context) error {
 	if b.opts.DryRun {
 		return nil
 	}
-	return b.finish(ctx)
+	return b.finish(ctx, s)
 }
 
 // count changes the statistics, and reports them if they are now different.

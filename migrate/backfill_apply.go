@@ -148,7 +148,7 @@ func (w *listWorker) applyBatch(ctx context.Context, names []string) error {
 func (w *listWorker) readBatch(ctx context.Context, names []string) ([]core.Row, error) {
 	rows, size := make([]core.Row, 0, len(names)), 0
 	w.batchLimit = min(2*w.batchLimit, listSize)
-	for row, err := range w.client.Own().GetEach(ctx, names, nil) {
+	for row, err := range w.client.Own().GetEach(ctx, names, &core.ReadOptions{Packed: true}) {
 		if err != nil {
 			return nil, fmt.Errorf("reading documents: %w", err)
 		}

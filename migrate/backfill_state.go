@@ -23,7 +23,7 @@ import (
 const (
 	backfillCollection = "firestorex_backfills"
 	listCollection     = "firestorex_todo" // under each backfill's state
-	listsPerPage       = 64
+	listsPerPage       = 128
 )
 
 // Applying is the phase in which a backfill changes documents. Before it comes
@@ -107,17 +107,14 @@ func (b *backfill) save(ctx context.Context, s *backfillState, writes ...*pb.Wri
 }
 
 // finish records that no list is left.
-func (b *backfill) finish(ctx context.Context) error {
-	for {
-		s, err := b.load(ctx)
-		if err != nil || s.Phase != Applying {
-			return err
-		}
+func (b *backfill) finish(ctx context.Context, s *backfillState) (err error) {
+	for err == nil && s.Phase == Applying {
 		s.Phase = Finished
-		if err := b.save(ctx, s); !mustReadAgain(err) {
-			return err
+		if err = b.save(ctx, s); mustReadAgain(err) {
+			s, err = b.load(ctx)
 		}
 	}
+	return err
 }
 
 // A todoList holds the paths of some documents that have yet to get the change.

@@ -112,7 +112,7 @@ func (b *backfill) scanNames(ctx context.Context, s *backfillState) iter.Seq2[co
 			q.Limit = wrapperspb.Int32(q.GetLimit().GetValue() - int32(s.Total))
 		}
 		opts := &core.ScanOptions{PageSize: surveyPageSize, PageBytes: surveyPageBytes, OneSnapshot: b.orderedByField()}
-		opts.At = s.Snapshot
+		opts.At, opts.Packed = s.Snapshot, true
 		for page, err := range b.client.Own().Scan(ctx, b.parent, q, opts) {
 			if err != nil {
 				err = fmt.Errorf("listing documents: %w", err)

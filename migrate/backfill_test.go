@@ -255,7 +255,7 @@ func TestInterruptedSurveyGoesOnOrStartsAgain(t *testing.T) {
 	}
 }
 
-func TestBackfillIsRampedAndScattered(t *testing.T) {
+func TestBackfillIsScattered(t *testing.T) {
 	w := newWorld(t)
 	const n = 500
 	w.seed(n)
@@ -266,6 +266,22 @@ func TestBackfillIsRampedAndScattered(t *testing.T) {
 	first := commits[0].Documents()
 	if first = first[:len(first)-1]; len(first) > 40 || slices.Min(first) > "old/"+docID(n/4) || slices.Max(first) < "old/"+docID(3*n/4) {
 		t.Errorf("the first commit changes %v, want 40 ms of the pace from all over the collection", first)
+	}
+}
+
+func TestBackfillWaitsForTheRamp(t *testing.T) {
+	w := newWorld(t)
+	w.seed(3)
+	w.client = w.srv.ClientWithConfig(t, firestorex.Config{Ramp: ramp.Options{Start: 1e-6}})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	stats, err := migrate.Backfill(ctx, repoOf[counter](w, "old"), "add", addMillion, &migrate.BackfillOptions{Progress: func(s migrate.BackfillStats) {
+		if s.Changed == 1 {
+			time.AfterFunc(100*time.Millisecond, cancel)
+		}
+	}})
+	if !errors.Is(err, context.Canceled) || stats.Changed != 1 {
+		t.Errorf("Backfill = %+v, %v; want it held after the one write that the ramp allows", stats, err)
 	}
 }
 

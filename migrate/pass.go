@@ -1,9 +1,9 @@
 package migrate
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -137,13 +137,9 @@ func (ps pass) visit(ctx context.Context, names []string) ([]string, error) {
 	return slices.Concat(differing...), err
 }
 
-// scatter puts names in an order that has nothing to do with their sort order.
+// scatter puts names in random order, so that no request goes to one part of the key range.
 func scatter(names []string) {
-	positions := make(map[string]float64, len(names))
-	for _, name := range names {
-		positions[name] = hashToFraction(name)
-	}
-	slices.SortFunc(names, func(a, b string) int { return cmp.Compare(positions[a], positions[b]) })
+	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 }
 
 // pairsToVisit returns the pairs of documents of one collection. For the new one
