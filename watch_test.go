@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -102,37 +104,53 @@ func TestWatchOneDocument(t *testing.T) {
 	}
 }
 
-func TestWatchOutlastsAnOutageLongerThanTheTimeout(t *testing.T) {
+// onFakeClock runs test on parcels whose server and client wait for no real time.
+func onFakeClock(t *testing.T, test func(*testing.T, *depot)) {
 	t.Parallel()
-	d := newDepot(t, map[string]parcel{"a": {N: 1}, "b": {N: 50}, "c": {N: 99}})
-	impatient := repoAt[parcel](t, d.srv.ClientWithConfig(t, firestorex.Config{Timeout: time.Second}), "parcels")
-	next := followParcels(t, impatient.Where("n", "in", upTo(100)).Watch(t.Context()))
-	_ = next("a b c: +a@0 +b@1 +c@2")
-	// Waits double from 25 ms, so a second cannot hold this many attempts.
-	outage := d.srv.Inject(firestoretest.Reject(codes.Unavailable).On(firestoretest.Listen).Times(9))
-	d.srv.ResetConnections()
-	d.remove("a")
-	d.put(map[string]parcel{"b": {N: 2}})
-	if _ = next("b c: -a@0 b=2@1>0"); outage.Hits() != 9 {
-		t.Errorf("the outage refused %d streams", outage.Hits())
+	if os.Getenv("FIRESTORE_EMULATOR_HOST") != "" {
+		t.Skip("the emulator keeps real time")
 	}
+	synctest.Test(t, func(t *testing.T) {
+		srv := firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true})
+		d := &depot{t: t, srv: srv, client: srv.Client(t)}
+		d.Repo = repoAt[parcel](t, d.client, "parcels")
+		test(t, d)
+	})
+}
+
+func TestWatchOutlastsALongOutage(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, d *depot) {
+		d.put(map[string]parcel{"a": {N: 1}, "b": {N: 50}, "c": {N: 99}})
+		next := followParcels(t, d.Where("n", "in", upTo(100)).Watch(t.Context()))
+		_ = next("a b c: +a@0 +b@1 +c@2")
+		start, outage := time.Now(), d.srv.Inject(firestoretest.Reject(codes.Unavailable).On(firestoretest.Listen))
+		time.AfterFunc(5*time.Minute, outage.Remove)
+		d.srv.ResetConnections()
+		d.remove("a")
+		d.put(map[string]parcel{"b": {N: 2}})
+		if _ = next("b c: -a@0 b=2@1>0"); time.Since(start) < 5*time.Minute {
+			t.Errorf("the snapshot came after %v, during the outage", time.Since(start))
+		}
+
+		// A stream that is silent for minutes is replaced, which gives no snapshot.
+		time.AfterFunc(10*time.Minute, func() { d.remove("c") })
+		_ = next("b: -c@1")
+	})
 }
 
 func TestWatchNamesWhyTheServerRefuses(t *testing.T) {
-	t.Parallel()
 	for _, code := range []codes.Code{codes.PermissionDenied, codes.Unauthenticated, codes.Internal, codes.ResourceExhausted} {
 		t.Run(code.String(), func(t *testing.T) {
-			t.Parallel()
-			srv := firestoretest.New(t)
-			repo := repoAt[parcel](t, srv.ClientWithConfig(t, firestorex.Config{Timeout: time.Second}), "parcels")
-			srv.Inject(firestoretest.Reject(code).WithStatus(code, "the reason").On(firestoretest.Listen))
-			var errs []error
-			for _, err := range repo.Find().Watch(t.Context()) {
-				errs = append(errs, err)
-			}
-			if len(errs) != 1 || status.Code(errs[0]) != code || !strings.Contains(errs[0].Error(), "the reason") {
-				t.Errorf("got %v", errs)
-			}
+			onFakeClock(t, func(t *testing.T, d *depot) {
+				d.srv.Inject(firestoretest.Reject(code).WithStatus(code, "the reason").On(firestoretest.Listen))
+				var errs []error
+				for _, err := range d.Find().Watch(t.Context()) {
+					errs = append(errs, err)
+				}
+				if len(errs) != 1 || status.Code(errs[0]) != code || !strings.Contains(errs[0].Error(), "the reason") {
+					t.Errorf("got %v", errs)
+				}
+			})
 		})
 	}
 }
