@@ -114,7 +114,7 @@ func serveGets(client *core.Client, batch *getBatch) {
 		}
 	}
 	err := batch.Request(batch.Calls, func(ctx context.Context) error {
-		for row, err := range client.GetEach(ctx, names, &core.ReadOptions{Packed: true}) {
+		for row, err := range client.GetEach(ctx, names, &core.ReadOptions{Packed: true, SharedGets: true}) {
 			if err != nil {
 				return err
 			}

@@ -23,6 +23,9 @@ type ReadOptions struct {
 	Tx *Tx
 	// At, unless zero, is the snapshot to read, whatever the context says.
 	At time.Time
+	// SharedGets marks a get that gathers the single gets of several callers, so that it
+	// is hedged as those would be.
+	SharedGets bool
 	// Mask limits the fields that a get returns. An empty one returns none.
 	Mask *pb.DocumentMask
 }
@@ -91,7 +94,7 @@ func (c *Client) GetEach(ctx context.Context, names []string, opts *ReadOptions)
 // read sends request as opts say, and yields its replies. Leaving the loop ends the call.
 func read[R proto.Message](ctx context.Context, c *Client, method *rpc.Method, request proto.Message, opts *ReadOptions) iter.Seq2[R, error] {
 	return func(yield func(R, error) bool) {
-		call := rpc.Call{Method: method, Request: request, Own: c.own, Packed: opts.Packed}
+		call := rpc.Call{Method: method, Request: request, Own: c.own, Packed: opts.Packed, SharedGets: opts.SharedGets}
 		through := c.transport
 		if opts.Tx != nil {
 			call.Request, through = rpc.WithTransaction(request, opts.Tx.id), opts.Tx.client.transport

@@ -123,17 +123,3 @@ func AddWrite(tx *firestore.Transaction, ref *firestore.DocumentRef, write *pb.W
 	writes[len(writes)-1] = write
 	return nil
 }
-
-// Encode returns the one write that add puts in a transaction, such as by calling
-// its Set, or nil for a merge of no fields. Nothing is sent. Byte slices in the
-// result share memory with the data.
-func Encode(add func(*firestore.Transaction) error) (*pb.Write, error) {
-	tx := &firestore.Transaction{}
-	if err := add(tx); err != nil {
-		return nil, err
-	}
-	if writes := TxWrites(tx); len(writes) > 0 {
-		return writes[0], nil
-	}
-	return nil, nil
-}

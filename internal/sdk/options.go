@@ -3,6 +3,7 @@ package sdk
 import (
 	"errors"
 	"reflect"
+	"runtime"
 	"slices"
 
 	"google.golang.org/api/option"
@@ -111,6 +112,9 @@ func CredentialsOf(conn *grpc.ClientConn) credentials.PerRPCCredentials {
 
 // MayIntercept reports whether conn may have an interceptor.
 func MayIntercept(conn *grpc.ClientConn) bool {
-	return connUnaryInterceptor.err != nil || connStreamInterceptor.err != nil ||
-		*connUnaryInterceptor.in(conn) != nil || *connStreamInterceptor.in(conn) != nil
+	if connUnaryInterceptor.err != nil || connStreamInterceptor.err != nil || *connUnaryInterceptor.in(conn) != nil {
+		return true
+	}
+	stream := *connStreamInterceptor.in(conn) // gRPC installs one of its own
+	return stream != nil && runtime.FuncForPC(reflect.ValueOf(stream).Pointer()).Name() != "google.golang.org/grpc.defaultStreamInterceptor"
 }

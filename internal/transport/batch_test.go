@@ -103,16 +103,17 @@ func TestBulkWritesKeepTheContract(t *testing.T) {
 }
 
 func TestRampHoldsBulkWritesOnly(t *testing.T) {
-	r := newRig(t, firestorex.Config{Ramp: ramp.Options{Start: 1}})
-	ctx, cancel := context.WithTimeout(r.ctx, time.Second)
-	defer cancel()
-	for _, err := range r.bulk(r.c.BulkWriter(ctx), 40, setRecord)[20:] {
-		equal(r, "held until the deadline", err != nil && !errors.Is(err, firestorex.ErrOutcomeUnknown), true)
-	}
-	for i := range 30 {
-		r.set("bulk/plain", int64(i))
-	}
-	equal(r, "stored", r.bulkCount(), 1)
+	onFakeClock(t, firestorex.Config{Ramp: ramp.Options{Start: 1}}, func(r *rig) {
+		ctx, cancel := context.WithTimeout(r.ctx, time.Second)
+		defer cancel()
+		for _, err := range r.bulk(r.c.BulkWriter(ctx), 40, setRecord)[20:] {
+			equal(r, "held until the deadline", err != nil && !errors.Is(err, firestorex.ErrOutcomeUnknown), true)
+		}
+		for i := range 30 {
+			r.set("bulk/plain", int64(i))
+		}
+		equal(r, "stored", r.bulkCount(), 1)
+	})
 }
 
 // The SDK's Results may answer with the context's error, whatever became of the write.
@@ -121,7 +122,7 @@ func TestBulkResultsKeepTheContractAfterTheContextEnds(t *testing.T) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
 	w := r.c.BulkWriter(ctx)
-	r.srv.Inject(beforeCall(ft.BatchWrite, 2, cancel))
+	r.srv.Inject(beforeCall(ft.BatchGetDocuments, 1, cancel))
 	r.srv.Inject(ft.LoseReply().Times(1))
 	for _, err := range r.bulk(w, 20, setRecord) {
 		if err != nil {

@@ -79,7 +79,7 @@ func (ch *chaos) run(seed uint64, cfg firestorex.Config) {
 	}
 	for _, fault := range []ft.Fault{
 		ft.Reject(codes.Unavailable).Chance(0.04), ft.Reject(codes.Aborted).On(ft.Commit).Chance(0.05),
-		ft.Reject(codes.ResourceExhausted).Chance(0.02), ft.LoseReply().Chance(0.08), ft.Cut(1).Chance(0.05),
+		ft.Reject(codes.ResourceExhausted).Chance(0.02), ft.LoseReply().ReleaseLocks().Chance(0.08), ft.Cut(1).ReleaseLocks().Chance(0.05),
 		ft.LoseReply().On(ft.Commit).WithStatus(codes.DeadlineExceeded, "late").Chance(0.02), ft.Stall(30 * time.Millisecond).Chance(0.02),
 	} {
 		ch.srv.Inject(fault)

@@ -129,7 +129,7 @@ func TestCreateAfterALostReply(t *testing.T) {
 
 func TestClockThatJumpsDoesNotDisproveACreate(t *testing.T) {
 	r := newRig(t, firestorex.Config{})
-	r.srv.Inject(beforeCall(ft.Commit, 2, func() { r.srv.Advance(time.Minute) }))
+	r.srv.Inject(beforeCall(ft.BatchGetDocuments, 1, func() { r.srv.Advance(time.Minute) }))
 	r.srv.Inject(loseCommit)
 	_, err := r.c.Doc("c/d").Create(r.ctx, record{1})
 	r.unknown(err)

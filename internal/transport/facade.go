@@ -118,9 +118,8 @@ func (s *replyStream) SendMsg(m any) error {
 		s.carrier, c.OnStream = carrier, func(stream grpc.ClientStream) { carrier.Store(&stream) }
 	}
 	if !s.forSDK || c.Method != rpc.BatchGet { // the SDK reads a get to its end
-		// An iterator that is dropped without Stop would hold its stream for as long as ctx lasts.
 		ctx, s.cancel = context.WithCancel(ctx)
-		runtime.AddCleanup(s, func(cancel context.CancelFunc) { cancel() }, s.cancel)
+		rpc.CancelWhenDropped(ctx, s, s.cancel)
 	}
 	s.replies = s.start(ctx, c)
 	return nil

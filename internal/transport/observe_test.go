@@ -29,12 +29,13 @@ func TestObserversSeeWhatTheTransportDid(t *testing.T) {
 		}
 	}
 	refs := r.seed(4)
-	expect("Commit rows: docs 0, RPCs 1, retries 0, resumes 0, unknown 0, cost {0 4 0}, failed false",
+	expect("BeginTransaction : docs 0, RPCs 1, retries 0, resumes 0, unknown 0, cost {0 0 0}, failed false",
+		"Commit rows: docs 0, RPCs 1, retries 0, resumes 0, unknown 0, cost {0 4 0}, failed false",
 		"RunTransaction : docs 0, RPCs 0, retries 0, resumes 0, unknown 0, cost {0 0 0}, failed false")
 
 	r.srv.Inject(ft.Reject(codes.Unavailable).Times(1))
 	r.srv.Inject(ft.Cut(2).Times(1))
-	_, err := r.c.Collection("rows").Documents(r.ctx).GetAll()
+	_, err := r.c.Collection("rows").OrderBy(firestore.DocumentID, firestore.Asc).Documents(r.ctx).GetAll()
 	r.ok(err)
 	expect("RunQuery rows: docs 4, RPCs 3, retries 1, resumes 1, unknown 0, cost {4 0 0}, failed false")
 

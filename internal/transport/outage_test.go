@@ -19,25 +19,26 @@ import (
 )
 
 func TestCallersRideOutAnOutageTogether(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	refs := r.seed(100)
-	outage := r.srv.Inject(ft.Reject(codes.Unavailable).For(5 * time.Second))
-	r.ok(together(len(refs), func(i int) (err error) {
-		switch i % 4 {
-		case 0:
-			_, err = refs[i].Get(r.ctx)
-		case 1:
-			_, err = r.c.Collection("rows").Limit(3).Documents(r.ctx).GetAll()
-		case 2:
-			_, err = refs[i].Set(r.ctx, record{})
-		default:
-			err = r.c.RunTransaction(r.ctx, addTo(refs[i]))
+	onFakeClock(t, firestorex.Config{}, func(r *rig) {
+		refs := r.seed(100)
+		outage := r.srv.Inject(ft.Reject(codes.Unavailable).For(5 * time.Second))
+		r.ok(together(len(refs), func(i int) (err error) {
+			switch i % 4 {
+			case 0:
+				_, err = refs[i].Get(r.ctx)
+			case 1:
+				_, err = r.c.Collection("rows").Limit(3).Documents(r.ctx).GetAll()
+			case 2:
+				_, err = refs[i].Set(r.ctx, record{})
+			default:
+				err = r.c.RunTransaction(r.ctx, addTo(refs[i]))
+			}
+			return err
+		}))
+		if outage.Hits() > 600 {
+			r.Errorf("%d RPCs during the outage, want at most 600", outage.Hits())
 		}
-		return err
-	}))
-	if outage.Hits() > 600 {
-		t.Errorf("%d RPCs during the outage, want at most 600", outage.Hits())
-	}
+	})
 }
 
 func TestIncrementWaitsOutAKnownOutage(t *testing.T) {
@@ -62,28 +63,30 @@ func TestRetriesEndWithTheirCaller(t *testing.T) {
 		"shared":      func(ctx context.Context, r *rig) error { _, err := r.c.Doc("c/d").Get(stale.Context(ctx)); return err },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, firestorex.Config{})
-			ctx, cancel := context.WithCancel(r.ctx)
-			defer cancel()
-			r.srv.Inject(beforeCall(ft.BatchGetDocuments, 1, cancel))
-			r.srv.Inject(ft.Reject(codes.Unavailable))
-			r.code(read(ctx, r), codes.Canceled)
-			time.Sleep(500 * time.Millisecond) // long enough for several retries
-			equal(r, "RPCs", r.srv.Usage().RPCs, 1)
+			onFakeClock(t, firestorex.Config{}, func(r *rig) {
+				ctx, cancel := context.WithCancel(r.ctx)
+				defer cancel()
+				r.srv.Inject(beforeCall(ft.BatchGetDocuments, 1, cancel))
+				r.srv.Inject(ft.Reject(codes.Unavailable))
+				r.code(read(ctx, r), codes.Canceled)
+				time.Sleep(time.Minute)
+				equal(r, "RPCs", r.srv.Usage().RPCs, 1)
+			})
 		})
 	}
 }
 
 func TestRefusalsUntilTheTimeoutLeaveNoDoubt(t *testing.T) {
-	r := newRig(t, firestorex.Config{Timeout: 3 * time.Second})
-	r.srv.Inject(ft.Reject(codes.ResourceExhausted))
-	r.ok(together(50, func(int) error {
-		_, err := r.c.Raw().Commit(r.ctx, &pb.CommitRequest{Database: r.c.Database(), Writes: []*pb.Write{increment(r.c.Doc("c/d"))}})
-		if status.Code(err) != codes.ResourceExhausted {
-			return fmt.Errorf("want the server's refusal, got %w", err)
-		}
-		return nil
-	}))
+	onFakeClock(t, firestorex.Config{Timeout: 3 * time.Second}, func(r *rig) {
+		r.srv.Inject(ft.Reject(codes.ResourceExhausted))
+		r.ok(together(50, func(int) error {
+			_, err := r.c.Raw().Commit(r.ctx, &pb.CommitRequest{Database: r.c.Database(), Writes: []*pb.Write{increment(r.c.Doc("c/d"))}})
+			if status.Code(err) != codes.ResourceExhausted {
+				return fmt.Errorf("want the server's refusal, got %w", err)
+			}
+			return nil
+		}))
+	})
 }
 
 func TestServerThatComesBackOnItsPort(t *testing.T) {
@@ -104,7 +107,7 @@ func TestServerThatComesBackOnItsPort(t *testing.T) {
 			_, err = ref.Set(r.ctx, plusOne, firestore.MergeAll)
 			return err
 		}
-		time.Sleep(time.Second)
+		time.Sleep(100 * time.Millisecond) // the others find the port closed, or else the test shows less
 		second, err := ft.Start(&ft.Options{Addr: first.Addr()})
 		if err == nil {
 			t.Cleanup(func() { _ = second.Close() })
@@ -125,12 +128,13 @@ func TestRetryInfoIsHonoured(t *testing.T) {
 func TestTroubleOnOneDocumentSparesOthers(t *testing.T) {
 	r := newRig(t, firestorex.Config{})
 	const callers = 40
+	hot, calm := r.set("c/hot", 0), r.set("c/calm", 0)
 	queued := make(chan struct{})
-	r.srv.Inject(beforeCall(ft.Commit, 2*callers+5, func() { close(queued) })) // all have tried twice
+	r.srv.Inject(beforeCall(ft.BatchGetDocuments, 2*callers+5, func() { close(queued) })) // all have tried twice
 	trouble := r.srv.Inject(ft.Reject(codes.Unavailable).Doc("c/hot"))
 	stuck := make(chan error)
 	go func() {
-		stuck <- together(callers, func(int) error { _, err := r.c.Doc("c/hot").Set(r.ctx, record{}); return err })
+		stuck <- together(callers, func(int) error { _, err := hot.Get(r.ctx); return err })
 	}()
 	<-queued
 
@@ -143,7 +147,7 @@ func TestTroubleOnOneDocumentSparesOthers(t *testing.T) {
 		}
 		return false
 	}))
-	r.set("c/calm", 1)
+	r.stored(calm)
 	if ahead.Load() > callers/2 {
 		t.Errorf("a retry for another document waited behind %d of the hot one's", ahead.Load())
 	}
@@ -151,27 +155,13 @@ func TestTroubleOnOneDocumentSparesOthers(t *testing.T) {
 	r.ok(<-stuck)
 }
 
-func TestSilentConnectionIsReplaced(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 1)
-	r.srv.Silence()
-	r.ok(together(2, func(i int) (err error) {
-		if i == 0 {
-			_, err = ref.Get(r.ctx)
-		} else {
-			_, err = r.c.Doc("c/e").Set(r.ctx, record{2})
-		}
-		return err
-	}))
-	equal(r, "stored", r.stored(r.c.Doc("c/e")), 2)
-}
-
 func TestSlowServerKeepsItsConnection(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 0)
-	r.srv.Inject(ft.Stall(8 * time.Second).Times(1))
-	_, err := ref.Set(r.ctx, plusOne, firestore.MergeAll)
-	r.ok(err)
+	onFakeClock(t, firestorex.Config{}, func(r *rig) {
+		ref := r.set("c/d", 0)
+		r.srv.Inject(ft.Stall(8 * time.Second).Times(1))
+		_, err := ref.Set(r.ctx, plusOne, firestore.MergeAll)
+		r.ok(err)
+	})
 }
 
 func TestListenersDoNotBlockCalls(t *testing.T) {

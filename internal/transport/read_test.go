@@ -1,18 +1,15 @@
 package transport_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"github.com/firestorex/firestorex"
 	ft "github.com/firestorex/firestorex/firestoretest"
-	"google.golang.org/api/iterator"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -28,6 +25,9 @@ func describe(snaps []*firestore.DocumentSnapshot) string {
 func TestCutQueryResumesExactly(t *testing.T) {
 	r := newRig(t, firestorex.Config{})
 	r.seed(30)
+	if r.srv.Enterprise() {
+		t.Skip("these queries leave their order unsaid; see TestUnorderedQueryIsNeverResumedWrongly")
+	}
 	rows := r.c.Collection("rows")
 	odd := firestore.FieldPath{"odd name"}
 	for name, query := range map[string]func() firestore.Query{
@@ -63,7 +63,7 @@ func TestResumedReadsStayOnTheirSnapshot(t *testing.T) {
 	for method, read := range map[ft.Method]func() ([]*firestore.DocumentSnapshot, error){
 		ft.BatchGetDocuments: func() ([]*firestore.DocumentSnapshot, error) { return r.c.GetAll(r.ctx, refs) },
 		ft.RunQuery: func() ([]*firestore.DocumentSnapshot, error) {
-			return r.c.Collection("rows").OrderBy("n", firestore.Asc).Documents(r.ctx).GetAll()
+			return r.c.Collection("rows").OrderBy("n", firestore.Asc).OrderBy(firestore.DocumentID, firestore.Asc).Documents(r.ctx).GetAll()
 		},
 	} {
 		r.seed(10)
@@ -77,6 +77,40 @@ func TestResumedReadsStayOnTheirSnapshot(t *testing.T) {
 		equal(r, string(method), describe(got), describe(want))
 		equal(r, "deleted meanwhile", r.stored(refs[9]), -1)
 	}
+}
+
+func TestUnorderedQueryIsNeverResumedWrongly(t *testing.T) {
+	t.Parallel()
+	srv := ft.NewWithOptions(t, &ft.Options{Enterprise: true})
+	r := &rig{t, t.Context(), srv, srv.Client(t)}
+	r.seed(30)
+	rows := r.c.Collection("rows")
+	for _, q := range []firestore.Query{rows.Query, rows.Where("n", ">", 1), rows.OrderByPath([]string{"odd name"}, firestore.Asc)} {
+		srv.Inject(ft.Cut(7).Times(1))
+		_, err := q.Documents(r.ctx).GetAll()
+		r.code(err, codes.Unavailable)
+	}
+	srv.Inject(ft.Cut(7))
+	got, err := rows.OrderBy("n", firestore.Asc).OrderBy(firestore.DocumentID, firestore.Asc).Documents(r.ctx).GetAll()
+	r.ok(err)
+	equal(r, "rows of a query with a full order", len(got), 30)
+}
+
+func TestOrderIsConfirmedOnceHoweverOftenAQueryIsCut(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	if r.srv.Enterprise() {
+		t.Skip("the query has no order to confirm")
+	}
+	r.seed(30)
+	r.srv.Inject(ft.Cut(5).If(func(c ft.Call) bool {
+		query, _ := c.Request.(*pb.RunQueryRequest)
+		return query.GetStructuredQuery().GetSelect() == nil
+	}))
+	ctx, meter := firestorex.WithMeter(r.ctx)
+	got, err := r.c.Collection("rows").Documents(ctx).GetAll()
+	r.ok(err)
+	equal(r, "rows", len(got), 30)
+	equal(r, "at most the first five are read twice", meter.Cost().Reads <= 30+5+1, true)
 }
 
 func TestCutVectorSearchFails(t *testing.T) {
@@ -125,21 +159,22 @@ func TestInternalErrorsAreRetriedAsOftenAsByTheSDK(t *testing.T) {
 }
 
 func TestTheSDKDoesNotRetryOnTop(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	r.srv.Inject(ft.Reject(codes.Internal))
-	for name, call := range map[string]func() error{
-		"get":  func() error { _, err := r.c.Doc("c/d").Get(r.ctx); return err },
-		"list": func() error { _, err := r.c.Collections(r.ctx).GetAll(); return err },
-		"raw": func() error {
-			_, err := r.c.Raw().GetDocument(r.ctx, &pb.GetDocumentRequest{Name: r.c.Doc("c/d").Path})
-			equal(r, "the raw client's code", status.Code(err), codes.Internal)
-			return err
-		},
-	} {
-		var err error
-		equal(r, name+" RPCs", r.srv.Measure(func() { err = call() }).RPCs, 5)
-		equal(r, name+" wraps the cause", errors.Is(err, status.Error(codes.Internal, "firestoretest: injected fault")), true)
-	}
+	onFakeClock(t, firestorex.Config{}, func(r *rig) {
+		r.srv.Inject(ft.Reject(codes.Internal))
+		for name, call := range map[string]func() error{
+			"get":  func() error { _, err := r.c.Doc("c/d").Get(r.ctx); return err }, // the SDK makes these attempts
+			"list": func() error { _, err := r.c.Collections(r.ctx).GetAll(); return err },
+			"raw": func() error {
+				_, err := r.c.Raw().GetDocument(r.ctx, &pb.GetDocumentRequest{Name: r.c.Doc("c/d").Path})
+				return err
+			},
+		} {
+			var err error
+			equal(r, name+" RPCs", r.srv.Measure(func() { err = call() }).RPCs, 5)
+			equal(r, name+" code", status.Code(err), codes.Internal)
+			equal(r, name+" wraps the cause", errors.Is(err, status.Error(codes.Internal, "firestoretest: injected fault")), true)
+		}
+	})
 }
 
 func TestPermanentErrorsPassAtOnce(t *testing.T) {
@@ -151,65 +186,4 @@ func TestPermanentErrorsPassAtOnce(t *testing.T) {
 		_, err = r.c.Doc("c/d").Set(r.ctx, record{})
 		r.code(err, codes.PermissionDenied)
 	}), "[BatchGetDocuments Commit]")
-}
-
-func TestTimeoutBoundsSilenceAndNotLength(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	r.seed(3)
-	r.c = r.srv.ClientWithConfig(t, firestorex.Config{Timeout: 1500 * time.Millisecond})
-	rows := r.c.Collection("rows")
-
-	it := rows.Documents(r.ctx)
-	_, err := it.Next()
-	r.ok(err)
-	time.Sleep(1600 * time.Millisecond) // a slow consumer
-	for range 2 {
-		_, err = it.Next()
-		r.ok(err)
-	}
-	_, err = it.Next()
-	equal(r, "end", errors.Is(err, iterator.Done), true)
-
-	r.srv.Inject(ft.Stall(time.Hour).Times(1))
-	_, err = rows.Documents(r.ctx).GetAll()
-	r.ok(err)
-
-	r.srv.Inject(ft.Stall(time.Hour))
-	_, err = rows.Documents(r.ctx).GetAll()
-	r.code(err, codes.DeadlineExceeded)
-	_, err = r.c.Doc("c/d").Set(r.ctx, record{})
-	r.unknown(err)
-}
-
-func TestSlowReadsAreHedgedWithinABudget(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 1)
-	r.srv.ResetUsage()
-	reads := 0
-	for ; r.srv.Usage().RPCs-reads+3 > reads/25; reads++ { // until a hedge is saved up, though a busy machine spends some
-		r.stored(ref)
-	}
-	stall := r.srv.Inject(ft.Stall(time.Hour).Times(1))
-	ctx, cancel := context.WithTimeout(r.ctx, 15*time.Second) // before the stalled attempt would be cut
-	defer cancel()
-	_, err := ref.Get(ctx)
-	r.ok(err)
-	equal(r, "stalls", stall.Hits(), 1)
-
-	r.srv.Inject(ft.Stall(300 * time.Millisecond))
-	r.ok(together(100, func(int) error { _, err := ref.Get(r.ctx); return err }))
-	reads += 101
-	if hedges := r.srv.Usage().RPCs - reads; hedges > reads/20 {
-		t.Errorf("%d hedges for %d reads", hedges, reads)
-	}
-}
-
-func TestHedgingCanBeTurnedOff(t *testing.T) {
-	r := newRig(t, firestorex.Config{DisableHedging: true})
-	ref := r.set("c/d", 1)
-	for range 50 {
-		r.stored(ref)
-	}
-	r.srv.Inject(ft.Stall(500 * time.Millisecond).Times(1))
-	equal(r, "RPCs", r.srv.Measure(func() { r.stored(ref) }).RPCs, 1)
 }

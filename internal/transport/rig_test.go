@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"testing/synctest"
 
 	"cloud.google.com/go/firestore"
 	"github.com/firestorex/firestorex"
@@ -33,6 +34,24 @@ func newRig(t *testing.T, cfg firestorex.Config) *rig {
 	t.Parallel()
 	srv := ft.New(t)
 	return &rig{t, t.Context(), srv, srv.ClientWithConfig(t, cfg)}
+}
+
+// onFakeClock runs f with a rig on which waiting takes no real time. Its server is
+// always the embedded one.
+func onFakeClock(t *testing.T, cfg firestorex.Config, f func(*rig)) {
+	t.Helper()
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		srv := ft.NewWithOptions(t, &ft.Options{NoNetwork: true})
+		f(&rig{t, t.Context(), srv, srv.ClientWithConfig(t, cfg)})
+	})
+}
+
+// needsLocks skips a test that is about pessimistic transactions.
+func (r *rig) needsLocks() {
+	if r.srv.Enterprise() {
+		r.Skip("transactions take no locks in Enterprise mode")
+	}
 }
 
 func (r *rig) ok(err error) {

@@ -2,6 +2,7 @@ package transport_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -9,6 +10,9 @@ import (
 	"github.com/firestorex/firestorex"
 	ft "github.com/firestorex/firestorex/firestoretest"
 	"github.com/firestorex/firestorex/stale"
+	"github.com/googleapis/gax-go/v2/callctx"
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 )
@@ -42,23 +46,63 @@ func TestStaleReadsShareOneRPC(t *testing.T) {
 }
 
 func TestLeavingASharedReadSparesTheOthers(t *testing.T) {
+	onFakeClock(t, firestorex.Config{}, func(r *rig) {
+		ref := r.set("c/d", 1)
+		time.Sleep(time.Minute)
+		ctx := stale.Context(r.ctx)
+		r.srv.Inject(ft.Stall(2 * time.Second))
+		r.ok(together(2, func(i int) error {
+			if i == 0 {
+				hasty, cancel := context.WithTimeout(ctx, time.Second)
+				defer cancel()
+				_, err := ref.Get(hasty)
+				equal(r, "the one who left ran out of time", errors.Is(err, context.DeadlineExceeded), true)
+				return nil
+			}
+			time.Sleep(time.Millisecond)
+			_, err := ref.Get(ctx)
+			return err
+		}))
+	})
+}
+
+// Each way to choose credentials for one call, and whether two callers then share a read.
+func TestOnlyCallersWhoAreTheSameShareAStaleRead(t *testing.T) {
 	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 1)
+	r.set("c/d", 1)
 	r.srv.Advance(time.Minute)
-	r.srv.ResetUsage()
-	ctx := stale.Context(r.ctx)
-	first, cancel := context.WithCancel(ctx)
-	stall := r.srv.Inject(ft.Stall(time.Hour))
-	go func() {
-		<-stall.Fired()
-		cancel()
-	}()
-	_, err := ref.Get(first)
-	r.code(err, codes.Canceled)
-	stall.Remove()
-	_, err = ref.Get(ctx)
-	r.ok(err)
-	equal(r, "RPCs", r.srv.Usage().RPCs, 1)
+	intercepted := append(r.srv.ClientOptions(), option.WithGRPCDialOption(grpc.WithUserAgent("any dial option")))
+	open := func(cfg firestorex.Config) *firestorex.Client {
+		c, err := firestorex.NewClientWithConfig(r.ctx, r.srv.ProjectID(), cfg, intercepted...)
+		r.ok(err)
+		t.Cleanup(func() { _ = c.Close() })
+		return c
+	}
+	byMetadata := func(ctx context.Context, user string) context.Context {
+		return metadata.AppendToOutgoingContext(ctx, "x-user", user)
+	}
+	byCallContext := func(ctx context.Context, user string) context.Context { return callctx.SetHeaders(ctx, "x-user", user) }
+	unseen := func(ctx context.Context, _ string) context.Context { return ctx }
+	for name, tc := range map[string]struct {
+		c      *firestorex.Client
+		as     func(context.Context, string) context.Context
+		second string
+		reads  int
+	}{
+		"equal metadata":           {r.srv.Client(t), byMetadata, "ada", 1},
+		"other metadata":           {r.srv.Client(t), byMetadata, "bob", 2},
+		"other callctx headers":    {r.srv.Client(t), byCallContext, "bob", 2},
+		"a dial option":            {open(firestorex.Config{}), unseen, "bob", 2},
+		"a dial option, made safe": {open(firestorex.Config{SameCredentials: true}), unseen, "bob", 1},
+	} {
+		ctx := stale.At(r.ctx, r.srv.Now().Add(-time.Second))
+		equal(r, name, r.srv.Measure(func() {
+			for _, user := range []string{"ada", tc.second} {
+				_, err := tc.c.Doc("c/d").Get(tc.as(ctx, user))
+				r.ok(err)
+			}
+		}).RPCs, tc.reads)
+	}
 }
 
 func TestSharedReadIsRetriedForThoseWhoStay(t *testing.T) {

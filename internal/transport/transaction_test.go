@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -44,7 +43,7 @@ func TestTransactionRoundTrips(t *testing.T) {
 		{f: get, want: "[BatchGetDocuments Commit]"},
 		{f: get, opts: []firestore.TransactionOption{firestore.ReadOnly}, want: "[BatchGetDocuments]"},
 		{f: func(context.Context, *firestore.Transaction) error { return nil }, want: "[]"},
-		{f: func(_ context.Context, tx *firestore.Transaction) error { return tx.Set(ref, record{1}) }, want: "[Commit]"},
+		{f: func(_ context.Context, tx *firestore.Transaction) error { return tx.Set(ref, record{1}) }, want: "[BeginTransaction Commit]"},
 		{f: func(_ context.Context, tx *firestore.Transaction) error {
 			return tx.Set(ref, plusOne, firestore.MergeAll)
 		}, want: "[BeginTransaction Commit]"},
@@ -91,8 +90,8 @@ func TestTransactionSurvivesFaults(t *testing.T) {
 		"aborted commits":    {ft.Reject(codes.Aborted).On(ft.Commit).Times(6), 7},
 		"aborted read":       {ft.Reject(codes.Aborted).On(ft.BatchGetDocuments).Skip(1).Times(1), 2},
 		"expired":            {ft.Reject(codes.InvalidArgument).WithStatus(codes.InvalidArgument, expired).On(ft.Commit).Times(1), 2},
-		"first read lost":    {ft.LoseReply().On(ft.BatchGetDocuments).Times(1), 1},
-		"first read cut":     {ft.Cut(0).On(ft.BatchGetDocuments).Times(1), 1},
+		"first read lost":    {ft.LoseReply().ReleaseLocks().On(ft.BatchGetDocuments).Times(1), 1},
+		"first read cut":     {ft.Cut(0).ReleaseLocks().On(ft.BatchGetDocuments).Times(1), 1},
 		"later read refused": {ft.Reject(codes.Unavailable).On(ft.BatchGetDocuments).Skip(1).Times(2), 1},
 		"commit dropped":     {dropCommit, 1},
 	} {
@@ -186,10 +185,58 @@ func TestAttemptsAreBounded(t *testing.T) {
 		r.code(r.c.RunTransaction(r.ctx, f, firestore.MaxAttempts(0)), codes.InvalidArgument)
 		equal(r, "runs", runs.Load(), 3)
 	}
-	hasty := r.srv.ClientWithConfig(t, firestorex.Config{Timeout: time.Second})
-	r.code(hasty.RunTransaction(r.ctx, func(context.Context, *firestore.Transaction) error {
-		return status.Error(codes.Aborted, "again")
-	}), codes.Aborted) // by time
+	hasty := r.srv.ClientWithConfig(t, firestorex.Config{Timeout: 200 * time.Millisecond})
+	r.code(hasty.RunTransaction(r.ctx, addTo(hasty.Doc("c/d"))), codes.Aborted) // by time
+}
+
+func TestAFunctionsOwnAbortGetsAsManyRunsAsInTheSDK(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	for want, opts := range map[int64][]firestore.TransactionOption{5: nil, 7: {firestore.MaxAttempts(7)}, 1: {firestore.ReadOnly}} {
+		f, runs := counted(func(context.Context, *firestore.Transaction) error { return status.Error(codes.Aborted, "again") })
+		r.code(r.c.RunTransaction(r.ctx, f, opts...), codes.Aborted)
+		equal(r, "runs", runs.Load(), want)
+	}
+}
+
+func TestSlowFunctionGetsTheSDKsFiveAttempts(t *testing.T) {
+	onFakeClock(t, firestorex.Config{}, func(r *rig) {
+		ref := r.set("c/d", 0)
+		r.srv.Inject(ft.Reject(codes.Aborted).On(ft.Commit).Times(4))
+		r.ok(r.c.RunTransaction(r.ctx, func(ctx context.Context, tx *firestore.Transaction) error {
+			time.Sleep(40 * time.Second)
+			return addTo(ref)(ctx, tx)
+		}))
+	})
+}
+
+func TestTransactionsBeginSeparatelyForAWhileAfterALostReply(t *testing.T) {
+	onFakeClock(t, firestorex.Config{}, func(r *rig) {
+		ref := r.set("c/d", 0)
+		r.srv.Inject(ft.LoseReply().Times(1))
+		r.stored(ref)
+		run := func() { r.ok(r.c.RunTransaction(r.ctx, addTo(ref))) }
+		equal(r, "just after", r.methods(run), "[BeginTransaction BatchGetDocuments Commit]")
+		time.Sleep(2 * time.Minute)
+		equal(r, "later", r.methods(run), "[BatchGetDocuments Commit]")
+	})
+}
+
+func TestTheSDKsOwnRunnerSurvivesExpiryAndNanoseconds(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	ref := r.set("c/d", 0)
+	r.srv.Inject(ft.Reject(codes.InvalidArgument).WithStatus(codes.InvalidArgument, expired).ReleaseLocks().On(ft.Commit).Times(1))
+	f, runs := counted(addTo(ref))
+	r.ok(r.c.Client.RunTransaction(r.ctx, f))
+	equal(r, "runs", runs.Load(), 2)
+
+	snap, err := ref.Get(r.ctx)
+	r.ok(err)
+	r.set("c/d", 9)
+	r.ok(r.c.Client.RunTransaction(r.ctx, func(_ context.Context, tx *firestore.Transaction) error {
+		then, err := tx.Get(ref)
+		equal(r, "the number then", err == nil && number(then) == 1, true)
+		return nil
+	}, firestore.TransactionReadTime(snap.UpdateTime.Add(123*time.Nanosecond))))
 }
 
 func TestLocksAreReleased(t *testing.T) {
@@ -230,107 +277,4 @@ func TestTransactionMisuse(t *testing.T) {
 	equal(r, "nested", fmt.Sprint(err), "firestore: nested transaction")
 	_, err = leaked.Get(ref)
 	r.code(err, codes.FailedPrecondition)
-}
-
-func TestCollidingTransactionsTakeTurns(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 0)
-	f, runs := counted(addTo(ref))
-	r.ok(together(16, func(int) (err error) {
-		for range 10 {
-			err = errors.Join(err, r.c.RunTransaction(r.ctx, f))
-		}
-		return err
-	}))
-	equal(r, "count", r.stored(ref), 160)
-	equal(r, "runs", runs.Load(), 160)
-}
-
-func TestTransactionsThatQueryForOneDocumentTakeTurns(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 0)
-	r.srv.Inject(ft.Delay(5 * time.Millisecond))
-	f, runs := counted(func(_ context.Context, tx *firestore.Transaction) error {
-		snap, err := tx.Documents(ref.Parent.Limit(1)).Next()
-		if err != nil {
-			return err
-		}
-		return tx.Set(snap.Ref, record{number(snap) + 1})
-	})
-	r.ok(together(16, func(int) error { return r.c.RunTransaction(r.ctx, f) }))
-	equal(r, "count", r.stored(ref), 16)
-	equal(r, "runs", runs.Load(), 16)
-}
-
-func TestTurnsOutlastAnOutage(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	f, runs := counted(addTo(r.set("c/d", 0)))
-	r.srv.Inject(ft.Delay(5 * time.Millisecond))
-	r.srv.Inject(ft.Reject(codes.Unavailable).For(4 * time.Second))
-	r.ok(together(16, func(int) error { return r.c.RunTransaction(r.ctx, f) }))
-	equal(r, "runs", runs.Load(), 16)
-}
-
-func TestTurnsInOppositeOrdersDoNotDeadlock(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	refs := []*firestore.DocumentRef{r.set("c/a", 0), r.set("c/b", 0), r.set("c/c", 0)}
-	r.ok(together(30, func(i int) error { return r.c.RunTransaction(r.ctx, addTo(refs[i%3], refs[(i+1+i/3%2)%3])) }))
-	equal(r, "sum", r.stored(refs[0])+r.stored(refs[1])+r.stored(refs[2]), 60)
-}
-
-func TestOneOfACycleGivesWayUnlessItCannotRunAgain(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	for maxAttempts, want := range map[int]int64{1: 2, 5: 3} {
-		refs := []*firestore.DocumentRef{r.set(fmt.Sprint("a/", maxAttempts), 0), r.set(fmt.Sprint("b/", maxAttempts), 0)}
-		var runs atomic.Int64
-		var met sync.WaitGroup
-		met.Add(len(refs))
-		r.ok(together(len(refs), func(i int) error {
-			arrive := sync.OnceFunc(met.Done)
-			return r.c.RunTransaction(r.ctx, func(_ context.Context, tx *firestore.Transaction) error {
-				runs.Add(1)
-				_, err1 := tx.Get(refs[i])
-				arrive()
-				met.Wait()
-				_, err2 := tx.Get(refs[1-i])
-				return errors.Join(err1, err2)
-			}, firestore.MaxAttempts(maxAttempts))
-		}))
-		equal(r, "runs", runs.Load(), want)
-	}
-}
-
-// meeting returns a function that reads ref and then waits until n such functions have.
-func meeting(ref *firestore.DocumentRef, n int) txFunc {
-	var arrived sync.WaitGroup
-	arrived.Add(n)
-	return func(_ context.Context, tx *firestore.Transaction) error {
-		_, err := tx.Get(ref)
-		arrived.Done()
-		arrived.Wait()
-		return err
-	}
-}
-
-func TestTransactionsThatWaitForEachOtherFinish(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	f := meeting(r.set("c/d", 0), 2)
-	r.ok(together(2, func(int) error { return r.c.RunTransaction(r.ctx, f) }))
-}
-
-func TestDocumentThatIsOnlyReadNeedsNoTurn(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	settings := r.set("c/settings", 0)
-	r.srv.Inject(ft.Delay(20 * time.Millisecond))
-	var inside, most atomic.Int64
-	r.ok(together(20, func(i int) error {
-		return r.c.RunTransaction(r.ctx, func(_ context.Context, tx *firestore.Transaction) error {
-			_, err := tx.Get(settings)
-			most.Store(max(most.Load(), inside.Add(1)))
-			defer inside.Add(-1)
-			time.Sleep(50 * time.Millisecond)
-			return errors.Join(err, tx.Set(r.c.Doc(fmt.Sprint("c/", i)), record{}))
-		})
-	}))
-	equal(r, "ran side by side", most.Load() > 1, true)
 }

@@ -1,20 +1,12 @@
-// Package wire spells out the protos that packages send through the generated
-// client, and makes the calls that they all need.
+// Package wire spells out the service's protos: values, writes and preconditions, and
+// documents whose fields are kept as wire bytes.
 package wire
 
 import (
 	"cmp"
-	"context"
-	"errors"
-	"io"
-	"iter"
 
-	apiv1 "cloud.google.com/go/firestore/apiv1"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/timestamppb"
-
-	"github.com/firestorex/firestorex/internal/retry"
 )
 
 // Set returns the write that replaces a document, if only holds or is nil.
@@ -54,40 +46,5 @@ func Holds(p *pb.Precondition, doc *pb.Document) bool {
 		return doc != nil && doc.GetUpdateTime().AsTime().Equal(p.UpdateTime.AsTime())
 	default:
 		return true
-	}
-}
-
-// A Client is a firestorex client, which this package cannot import.
-type Client interface {
-	Raw() *apiv1.Client
-	Database() string
-}
-
-// Commit applies writes, all or nothing.
-func Commit(ctx context.Context, c Client, writes ...*pb.Write) (*pb.CommitResponse, error) {
-	res, err := c.Raw().Commit(ctx, &pb.CommitRequest{Database: c.Database(), Writes: writes})
-	return res, retry.Unmask(err)
-}
-
-// Conflict reports whether a commit certainly failed, and on a precondition.
-func Conflict(err error) bool {
-	code := retry.Code(err)
-	return !errors.Is(err, retry.ErrOutcomeUnknown) &&
-		(code == codes.FailedPrecondition || code == codes.AlreadyExists || code == codes.NotFound)
-}
-
-// Responses takes the results of a streaming call, and returns its messages. An
-// error ends the sequence. To leave it early, also cancel the call's context.
-func Responses[R any](stream interface{ Recv() (*R, error) }, err error) iter.Seq2[*R, error] {
-	return func(yield func(*R, error) bool) {
-		for err == nil {
-			var res *R
-			if res, err = stream.Recv(); err == nil && !yield(res, nil) {
-				return
-			}
-		}
-		if err != io.EOF { //nolint:errorlint // only the bare value ends a stream; a wrapped one is a broken connection
-			yield(nil, retry.Unmask(err))
-		}
 	}
 }

@@ -3,12 +3,13 @@ package read
 import (
 	"context"
 	"errors"
-	"runtime"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex/internal/transport/rpc"
 )
 
 // listenerSilence is how long a listener may hear nothing. The service sends a
@@ -31,7 +32,7 @@ func OpenListener(ctx context.Context, endOnClose bool, open func(ctx context.Co
 	}
 	l := &listener{ClientStream: stream, ctx: ctx, cancel: cancel, endOnClose: endOnClose, timer: time.AfterFunc(listenerSilence, onSilence)}
 	l.timer.Stop()
-	runtime.AddCleanup(l, func(cancel context.CancelCauseFunc) { cancel(nil) }, cancel)
+	rpc.CancelWhenDropped(ctx, l, func() { cancel(nil) })
 	return l, nil
 }
 

@@ -72,9 +72,8 @@ func (q *request) markTraffic() {
 func (r *race) start(message proto.Message, timeout time.Duration) {
 	ctx, cancel := context.WithCancel(r.read.ctx)
 	q := &request{cancel: cancel, timeout: timeout, sent: time.Now()}
-	_, point := rpc.PointRead(message)
 	r.mu.Lock()
-	r.current, r.soon = q, point && r.finisher.Hedge
+	r.current, r.soon = q, r.isQuick() && r.finisher.Hedge
 	r.beginWait()
 	c := r.callFor(q, message)
 	r.mu.Unlock()
@@ -84,6 +83,12 @@ func (r *race) start(message proto.Message, timeout time.Duration) {
 		r.waiting = false
 		r.mu.Unlock()
 	}
+}
+
+// isQuick reports whether the read is of the kind that the hedge budget times.
+func (r *race) isQuick() bool {
+	_, point := rpc.PointRead(r.read.call.Request)
+	return point || r.read.call.SharedGets
 }
 
 // mayHedge reports whether a second request could do no harm. One that begins a
@@ -152,7 +157,7 @@ func (r *race) receive() (reply proto.Message, progress bool, err error) {
 		r.current = nil
 		return nil, false, err
 	}
-	if _, point := rpc.PointRead(r.state.request); point && !r.state.started {
+	if !r.state.started && r.isQuick() {
 		r.finisher.hedges.record(time.Since(r.current.sent))
 	}
 	progress = r.state.advance(reply)

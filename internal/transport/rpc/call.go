@@ -28,6 +28,9 @@ type Call struct {
 	// OneReply promises that a streaming call has a single reply, for which its
 	// caller waits at once. gRPC can then run it without a goroutine of its own.
 	OneReply bool
+	// SharedGets marks a get that several callers share, each of whom wants one document.
+	// It is hedged as their own gets would be.
+	SharedGets bool
 	// SDKRetries is set if the SDK makes further attempts itself when this call
 	// fails with INTERNAL, and would otherwise multiply ours.
 	SDKRetries bool

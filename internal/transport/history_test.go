@@ -1,0 +1,164 @@
+package transport_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/firestore"
+	"github.com/firestorex/firestorex"
+	ft "github.com/firestorex/firestorex/firestoretest"
+	"google.golang.org/grpc/codes"
+)
+
+type data = map[string]any
+
+// afterLostReply loses the reply of the next commit, and has a rival act before the client can look.
+func (r *rig) afterLostReply(fault ft.Fault, rival func(*firestore.DocumentRef) error) {
+	ref := r.srv.Client(r.T).Doc("c/d")
+	r.srv.Inject(fault)
+	r.srv.Inject(beforeCall(ft.BatchGetDocuments, 1, func() {
+		if err := rival(ref); err != nil {
+			r.Error(err)
+		}
+	}))
+}
+
+func setTo(n int64) func(*firestore.DocumentRef) error {
+	return func(ref *firestore.DocumentRef) error { _, err := ref.Set(context.Background(), record{n}); return err }
+}
+
+func remove(ref *firestore.DocumentRef) error { _, err := ref.Delete(context.Background()); return err }
+
+func TestWriteIsNotRepeatedOverWhatCameAfterIt(t *testing.T) {
+	t.Parallel()
+	update := func(ref *firestore.DocumentRef) error {
+		_, err := ref.Update(context.Background(), []firestore.Update{{Path: "n", Value: 1}, {Path: "at", Value: firestore.ServerTimestamp}})
+		return err
+	}
+	everyKindOfValue := func(ref *firestore.DocumentRef) error {
+		_, err := ref.Set(context.Background(), data{
+			"n": 1, "time": time.Unix(1, 1001), "nan": math.NaN(), "none": nil, "empty": data{}, "bytes": []byte{},
+			"deep": data{"odd name": []any{data{"t": time.Unix(2, 2002)}}, "tags": firestore.ArrayUnion("a", 1), "gone": firestore.ArrayRemove("b")},
+			"top":  firestore.FieldTransformMaximum(7),
+		}, firestore.MergeAll)
+		return err
+	}
+	busy := func(ref *firestore.DocumentRef) (err error) {
+		for n := range int64(30) {
+			err = errors.Join(err, setTo(31-n)(ref))
+		}
+		return err
+	}
+	for name, tc := range map[string]struct {
+		exists      bool
+		ours, rival func(*firestore.DocumentRef) error
+		want        int64
+	}{
+		"set, then overwritten":        {true, setTo(1), setTo(2), 2},
+		"set, then deleted":            {true, setTo(1), remove, -1},
+		"new, then overwritten":        {false, setTo(1), setTo(2), 2},
+		"new, then deleted":            {false, setTo(1), remove, -1},
+		"set, then written many times": {true, setTo(1), busy, 2},
+		"a set that changes nothing":   {true, setTo(0), setTo(2), 2},
+		"update, then overwritten":     {true, update, setTo(2), 2},
+		"merge, then overwritten":      {true, everyKindOfValue, setTo(2), 2},
+		"delete, then created again":   {true, remove, setTo(2), 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, firestorex.Config{})
+			if tc.exists {
+				r.set("c/d", 0)
+			}
+			r.afterLostReply(loseCommit, tc.rival)
+			r.ok(tc.ours(r.c.Doc("c/d")))
+			equal(r, "stored", r.stored(r.c.Doc("c/d")), tc.want)
+		})
+	}
+}
+
+func TestWriteThatIsNotInTheHistoryIsSentAgain(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	// The document held the same content a moment ago, which must not pass for ours.
+	ref := r.set("c/d", 1)
+	r.set("c/d", 0)
+	r.afterLostReply(dropCommit, setTo(2))
+	r.set("c/d", 1)
+	equal(r, "stored", r.stored(ref), 1)
+
+	stamp := func() time.Time {
+		result, err := ref.Set(r.ctx, data{"at": firestore.ServerTimestamp}, firestore.MergeAll)
+		r.ok(err)
+		return result.UpdateTime
+	}
+	first := stamp()
+	r.srv.Inject(dropCommit)
+	equal(r, "an old stamp is not taken for ours", stamp().After(first), true)
+}
+
+func TestRecoveredReplyIsTheLostOne(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	r.srv.Inject(loseCommit)
+	result, err := r.c.Doc("c/d").Set(r.ctx, record{1})
+	r.ok(err)
+	snap, err := r.c.Doc("c/d").Get(r.ctx)
+	r.ok(err)
+	equal(r, "update time", result.UpdateTime, snap.UpdateTime)
+	equal(r, "commits", len(r.srv.Calls(ft.Commit)), 1)
+}
+
+func TestCreateIsNotRepeatedAfterItsDocumentWasConsumed(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	r.afterLostReply(loseCommit, remove)
+	_, err := r.c.Doc("c/d").Create(r.ctx, record{1})
+	r.unknown(err) // a rival could have created the same
+	equal(r, "stored", r.stored(r.c.Doc("c/d")), -1)
+}
+
+func TestRefusalIsDefiniteWhenTheHistoryLacksTheWrite(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	r.afterLostReply(dropCommit, setTo(2))
+	_, err := r.c.Doc("c/d").Create(r.ctx, record{1})
+	r.code(err, codes.AlreadyExists)
+
+	r.srv.Inject(dropCommit)
+	_, err = r.c.Doc("c/missing").Update(r.ctx, []firestore.Update{{Path: "n", Value: 1}})
+	r.code(err, codes.NotFound)
+}
+
+func TestWriteIsInDoubtIfItsHistoryCannotBeRead(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	r.srv.Inject(loseCommit)
+	r.srv.Inject(ft.Reject(codes.PermissionDenied).On(ft.BatchGetDocuments))
+	_, err := r.c.Doc("c/d").Set(r.ctx, record{1})
+	r.unknown(err)
+	equal(r, "commits", len(r.srv.Calls(ft.Commit)), 1)
+}
+
+func TestWriteOnlyTransactionAppliesOnce(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	rival := r.srv.Client(t).Doc("c/d")
+	r.srv.Inject(beforeCall(ft.Commit, 2, func() { _ = setTo(2)(rival) })) // as the commit is sent again
+	r.srv.Inject(loseCommit)
+	f, runs := counted(func(_ context.Context, tx *firestore.Transaction) error { return tx.Set(r.c.Doc("c/d"), record{1}) })
+	r.ok(r.c.RunTransaction(r.ctx, f))
+	equal(r, "runs", runs.Load(), 1)
+	equal(r, "stored", r.stored(rival), 2)
+}
+
+func TestLostBatchIsLookedForWithOneRead(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	rival := r.srv.Client(t)
+	r.srv.Inject(ft.LoseReply().On(ft.BatchWrite).Times(1))
+	equal(r, "RPCs", r.methods(func() { r.ok(errors.Join(r.bulk(r.c.BulkWriter(r.ctx), 20, setRecord)...)) }), "[BatchWrite BatchGetDocuments]")
+
+	r.srv.Inject(ft.LoseReply().On(ft.BatchWrite).Times(1))
+	r.srv.Inject(beforeCall(ft.BatchGetDocuments, 1, func() { _ = setTo(-7)(rival.Doc("bulk/3")) }))
+	r.ok(errors.Join(r.bulk(r.c.BulkWriter(r.ctx), 5, func(w *firestore.BulkWriter, ref *firestore.DocumentRef, i int) (*firestore.BulkWriterJob, error) {
+		return setRecord(w, ref, i+100)
+	})...))
+	equal(r, "stored", fmt.Sprint(r.stored(r.c.Doc("bulk/2")), r.stored(r.c.Doc("bulk/3"))), "102 -7")
+}
