@@ -283,37 +283,36 @@ func TestMutateCallerLeavesDuringTheCommit(t *testing.T) {
 }
 
 func TestMutateAloneSaysWhyTimeRanOut(t *testing.T) {
-	t.Parallel()
-	repo, _, srv := repoOf[wallet](t)
-	putDoc(t, repo, "a", wallet{})
-	srv.Inject(firestoretest.Reject(codes.Aborted).WithStatus(codes.Aborted, "too hot").On(firestoretest.Commit).RetryAfter(time.Minute))
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-	defer cancel()
-	_, err := repo.Mutate(ctx, "a", deposit(1))
-	if wantRepoError(t, err, nil, codes.DeadlineExceeded); !strings.Contains(fmt.Sprint(err), "too hot") {
-		t.Errorf("Mutate = %v, which lacks the cause", err)
-	}
+	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], _ *firestorex.Client, srv *firestoretest.Server) {
+		putDoc(t, repo, "a", wallet{})
+		srv.Inject(firestoretest.Reject(codes.Aborted).WithStatus(codes.Aborted, "too hot").On(firestoretest.Commit).RetryAfter(time.Minute))
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		_, err := repo.Mutate(ctx, "a", deposit(1))
+		if wantRepoError(t, err, nil, codes.DeadlineExceeded); !strings.Contains(fmt.Sprint(err), "too hot") {
+			t.Errorf("Mutate = %v, which lacks the cause", err)
+		}
+	})
 }
 
 func TestMutateInsideMutate(t *testing.T) {
-	t.Parallel()
-	repo, client, _ := repoOf[wallet](t)
-	ctx := t.Context()
-	putDoc(t, repo, "a", wallet{})
-	putDoc(t, repo, "b", wallet{})
-	nested := func(inner string) error {
-		return errOf(repo.Mutate(ctx, "a", func(w *wallet) error {
-			w.Balance += 100
-			return errOf(repo.Mutate(ctx, inner, deposit(1)))
-		}))
-	}
-	wantRepoError(t, nested("b"), nil, codes.OK)
+	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], _ *firestorex.Client, _ *firestoretest.Server) {
+		ctx := t.Context()
+		putDoc(t, repo, "a", wallet{})
+		putDoc(t, repo, "b", wallet{})
+		nested := func(inner string) error {
+			return errOf(repo.Mutate(ctx, "a", func(w *wallet) error {
+				w.Balance += 100
+				return errOf(repo.Mutate(ctx, inner, deposit(1)))
+			}))
+		}
+		wantRepoError(t, nested("b"), nil, codes.OK)
 
-	client.LimitMutateFunctions(20 * time.Millisecond)
-	if err := nested("a"); err == nil || !strings.Contains(err.Error(), "must not block") {
-		t.Errorf("for the same document: %v", err)
-	}
-	wantStored(t, repo, "a", wallet{Balance: 101})
+		if err := nested("a"); err == nil || !strings.Contains(err.Error(), "must not block") {
+			t.Errorf("for the same document: %v", err)
+		}
+		wantStored(t, repo, "a", wallet{Balance: 101})
+	})
 }
 
 func TestMutateOutlastsASteadyRival(t *testing.T) {

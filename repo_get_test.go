@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,9 +19,8 @@ import (
 
 const crowd = 100
 
-// crowdRepo returns a repository in which document number i has the balance i.
-func crowdRepo(t *testing.T) (*firestorex.Repo[wallet], *firestorex.Client, *firestoretest.Server) {
-	repo, client, srv := repoOf[wallet](t)
+// storeCrowd gives document number i the balance i.
+func storeCrowd(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
 	err := inTx(t, client, repo, func(in *firestorex.TxRepo[wallet]) (err error) {
 		for i := range crowd {
 			err = errors.Join(err, in.Set(fmt.Sprint(i), wallet{Balance: i, Key: []byte{1}}))
@@ -29,12 +29,11 @@ func crowdRepo(t *testing.T) (*firestorex.Repo[wallet], *firestorex.Client, *fir
 	})
 	wantRepoError(t, err, nil, codes.OK)
 	srv.ResetUsage()
-	return repo, client, srv
 }
 
 // getAtOnce runs get for each of a crowd of callers, on a slow link.
 func getAtOnce(srv *firestoretest.Server, get func(i int)) {
-	defer srv.Inject(firestoretest.Delay(20 * time.Millisecond)).Remove()
+	defer srv.Inject(firestoretest.Delay(15 * time.Millisecond)).Remove()
 	var callers sync.WaitGroup
 	start := make(chan struct{})
 	for i := range crowd {
@@ -45,87 +44,85 @@ func getAtOnce(srv *firestoretest.Server, get func(i int)) {
 }
 
 func TestConcurrentGetsShareRequests(t *testing.T) {
-	t.Parallel()
-	repo, _, srv := crowdRepo(t)
-	getAtOnce(srv, func(i int) {
-		if i%10 == 9 {
-			wantRepoError(t, errOf(repo.Get(t.Context(), "missing")), firestorex.ErrNotFound, codes.NotFound)
-			return
+	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+		storeCrowd(t, repo, client, srv)
+		getAtOnce(srv, func(i int) {
+			if i%10 == 9 {
+				wantRepoError(t, errOf(repo.Get(t.Context(), "missing")), firestorex.ErrNotFound, codes.NotFound)
+				return
+			}
+			doc, err := repo.Get(t.Context(), fmt.Sprint(i/2))
+			if err != nil || doc.Data.Balance != i/2 || doc.Data.Key[0] != 1 {
+				t.Errorf("Get of %d = %+v, %v", i/2, doc, err)
+				return
+			}
+			doc.Data.Key[0]++ // which the other caller for this document must not see
+		})
+		if used := srv.Usage(); used.RPCs > 5 {
+			t.Errorf("%d gets cost %+v", crowd, used)
 		}
-		doc, err := repo.Get(t.Context(), fmt.Sprint(i/2))
-		if err != nil || doc.Data.Balance != i/2 || doc.Data.Key[0] != 1 {
-			t.Errorf("Get of %d = %+v, %v", i/2, doc, err)
-			return
-		}
-		doc.Data.Key[0]++ // which the other caller for this document must not see
 	})
-	if used := srv.Usage(); used.RPCs > crowd/2 {
-		t.Errorf("%d gets cost %+v", crowd, used)
-	}
 }
 
 func TestGetsOfDifferentCallersShareNothing(t *testing.T) {
-	t.Parallel()
-	repo, _, srv := crowdRepo(t)
-	getAtOnce(srv, func(i int) {
-		ctx, meter := metadata.AppendToOutgoingContext(t.Context(), "x-user", fmt.Sprint(i%2)), (*firestorex.Meter)(nil)
-		if i%10 == 0 {
-			ctx, meter = firestorex.WithMeter(ctx)
-		}
-		wantRepoError(t, errOf(repo.Get(ctx, fmt.Sprint(i))), nil, codes.OK)
-		if meter != nil && meter.Cost().Reads < 1 || meter != nil && meter.Cost().Reads > 2 { // a hedge may add one
-			t.Errorf("a get was metered as %+v", meter.Cost())
+	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+		storeCrowd(t, repo, client, srv)
+		getAtOnce(srv, func(i int) {
+			ctx, meter := metadata.AppendToOutgoingContext(t.Context(), "x-user", fmt.Sprint(i%2)), (*firestorex.Meter)(nil)
+			if i%10 == 0 {
+				ctx, meter = firestorex.WithMeter(ctx)
+			}
+			wantRepoError(t, errOf(repo.Get(ctx, fmt.Sprint(i))), nil, codes.OK)
+			if meter != nil && meter.Cost().Reads != 1 {
+				t.Errorf("a get was metered as %+v", meter.Cost())
+			}
+		})
+		for _, call := range srv.Calls(firestoretest.BatchGetDocuments) {
+			users := map[byte]bool{}
+			for _, name := range call.Request.(*pb.BatchGetDocumentsRequest).GetDocuments() {
+				users[name[len(name)-1]%2] = true
+			}
+			if len(users) > 1 {
+				t.Errorf("two users shared the request %v", call.Request)
+			}
 		}
 	})
-	for _, call := range srv.Calls(firestoretest.BatchGetDocuments) {
-		users := map[byte]bool{}
-		for _, name := range call.Request.(*pb.BatchGetDocumentsRequest).GetDocuments() {
-			users[name[len(name)-1]%2] = true
-		}
-		if len(users) > 1 {
-			t.Errorf("two users shared the request %v", call.Request)
-		}
-	}
 }
 
 func TestASharedGetFailsOrIsCancelledAlone(t *testing.T) {
-	t.Parallel()
-	repo, _, srv := crowdRepo(t)
-	srv.Inject(firestoretest.Reject(codes.PermissionDenied).Doc("things/77"))
-	getAtOnce(srv, func(i int) {
-		ctx, want := t.Context(), codes.OK
-		if i == 77 {
-			want = codes.PermissionDenied
-		} else if i%3 == 0 {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, 10*time.Millisecond)
-			defer cancel()
-			_, _ = repo.Get(ctx, fmt.Sprint(i))
-			return
-		}
-		wantRepoError(t, errOf(repo.Get(ctx, fmt.Sprint(i))), nil, want)
+	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+		storeCrowd(t, repo, client, srv)
+		srv.Inject(firestoretest.Reject(codes.PermissionDenied).Doc("things/77"))
+		getAtOnce(srv, func(i int) {
+			ctx, want := t.Context(), codes.OK
+			if i == 77 {
+				want = codes.PermissionDenied
+			} else if i%3 == 0 {
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeout(ctx, 10*time.Millisecond)
+				defer cancel()
+				want = codes.DeadlineExceeded
+			}
+			wantRepoError(t, errOf(repo.Get(ctx, fmt.Sprint(i))), nil, want)
+		})
 	})
 }
 
 func TestGetsPassStalledRequests(t *testing.T) {
-	t.Parallel()
-	repo, client, srv := crowdRepo(t)
-	stall := srv.Inject(firestoretest.Stall(time.Hour).Doc("things/77"))
-	var stalled sync.WaitGroup
-	for range crowd {
-		stalled.Go(func() { _, _ = repo.Get(t.Context(), "77") })
-	}
-	for client.WaitingToGet() < crowd {
-		time.Sleep(time.Millisecond)
-	}
-	// A get that begins now may be sent with some of those, but not all later ones can be.
-	for passed := false; !passed; {
-		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-		passed = errOf(repo.Get(ctx, "1")) == nil
-		cancel()
-	}
-	stall.Remove()
-	stalled.Wait()
+	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+		storeCrowd(t, repo, client, srv)
+		stall := srv.Inject(firestoretest.Stall(time.Hour).Doc("things/77"))
+		var stalled sync.WaitGroup
+		for range crowd {
+			stalled.Go(func() { _, _ = repo.Get(t.Context(), "77") })
+		}
+		time.Sleep(time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+		defer cancel()
+		wantRepoError(t, errOf(repo.Get(ctx, "1")), nil, codes.OK)
+		stall.Remove()
+		stalled.Wait()
+	})
 }
 
 func TestAGetSeesTheWriteBeforeIt(t *testing.T) {
@@ -165,4 +162,24 @@ func TestADocumentThatDoesNotFitIsIdentified(t *testing.T) {
 			t.Errorf("error %v does not identify the document", err)
 		}
 	}
+}
+
+func TestASharedGetReturnsWhenItsDocumentArrives(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], _ *firestorex.Client, srv *firestoretest.Server) {
+		for i := range crowd {
+			putDoc(t, repo, fmt.Sprint(i), wallet{Key: make([]byte, 10_000)})
+		}
+		srv.Throttle(firestoretest.ToClient, 1_000_000) // so that all take a second
+		defer srv.Heal()
+		var early atomic.Int64
+		began := time.Now()
+		getAtOnce(srv, func(i int) {
+			if getDoc(t, repo, fmt.Sprint(i)); time.Since(began) < time.Second/2 {
+				early.Add(1)
+			}
+		})
+		if n := early.Load(); n < crowd/4 || n > crowd*3/4 {
+			t.Errorf("%d of %d gets returned in the first half of the transfer", n, crowd)
+		}
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -36,6 +37,17 @@ func repoOf[T any](t testing.TB) (*firestorex.Repo[T], *firestorex.Client, *fire
 	srv := firestoretest.New(t)
 	client := srv.Client(t)
 	return repoOn[T](t, client), client, srv
+}
+
+// onFakeClock runs test with a repository like that of [repoOf], on the embedded server,
+// where waiting takes no real time.
+func onFakeClock(t *testing.T, test func(*testing.T, *firestorex.Repo[wallet], *firestorex.Client, *firestoretest.Server)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		srv := firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true})
+		client := srv.Client(t)
+		test(t, repoOn[wallet](t, client), client, srv)
+	})
 }
 
 func repoOn[T any](t testing.TB, client *firestorex.Client) *firestorex.Repo[T] {

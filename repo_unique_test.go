@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"cloud.google.com/go/firestore"
 	"google.golang.org/grpc/codes"
@@ -210,4 +211,30 @@ func TestUniqueLocksKeepTheirFormat(t *testing.T) {
 	}
 	wantRepoError(t, errOf(locks[0].Ref.Set(t.Context(), map[string]any{"format": 2})), nil, codes.OK)
 	wantRepoError(t, errOf(repo.Set(t.Context(), "a", login{Email: "ada@example.com"})), nil, codes.FailedPrecondition)
+}
+
+func TestUniqueValuesAfterALostReply(t *testing.T) {
+	t.Parallel()
+	repo, _, srv := repoOf[login](t)
+	lost := srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
+	added, err := repo.Add(t.Context(), login{Email: "a@x"})
+	if err != nil || lost.Hits() != 1 || added.Version != getDoc(t, repo, added.ID).Version {
+		t.Errorf("Add = %+v, %v, with %d replies lost", added, err, lost.Hits())
+	}
+}
+
+func TestUniqueValuesAreCheckedAgainAfterARival(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, _ *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+		repo, rival := repoOn[login](t, client), repoOn[login](t, srv.Client(t))
+		// The rival commits after the query for holders, and before the commit or the read of the lock.
+		for _, method := range []firestoretest.Method{firestoretest.Commit, firestoretest.BatchGetDocuments} {
+			value := login{Email: fmt.Sprint(method, "@x")}
+			srv.Inject(firestoretest.Stall(10 * time.Millisecond).On(method).Times(1))
+			result := make(chan error)
+			go func() { result <- errOf(repo.Add(t.Context(), value)) }()
+			time.Sleep(time.Millisecond)
+			wantRepoError(t, errOf(rival.Add(t.Context(), value)), nil, codes.OK)
+			wantDuplicate(t, <-result)
+		}
+	})
 }

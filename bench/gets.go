@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/bench/harness"
 	"github.com/firestorex/firestorex/firestoretest"
 )
@@ -17,9 +16,7 @@ func init() {
 func sharedGets(b *harness.B) {
 	const documents, callers = 1000, 256
 	compare := func(row harness.Row) []harness.Result {
-		// The harness dials the connection itself, so the client must be told that calls may share.
-		repo, err := firestorex.NewRepo[harness.Item](row.Env.NewClient(firestorex.Config{SameCredentials: true}), "items")
-		b.Check(err)
+		repo := openRepo(b, row.Env, "items")
 		return b.Compare(row,
 			harness.Ours(func(ctx context.Context, i int) error { return harness.Err(repo.Get(ctx, harness.ID(i%documents))) }),
 			harness.Rival(official, func(ctx context.Context, i int) error {

@@ -27,10 +27,6 @@ type Change func(doc *pb.Document, now time.Time) (*pb.Document, error)
 // commits on condition that the document is still as it was read. A call is answered
 // only once the state that its change saw is known to have been real.
 type Combiner struct {
-	// MaxChangeTime is how long one change may run while other calls wait. It must not
-	// be set while a call is in progress.
-	MaxChangeTime time.Duration
-
 	batcher *coalesce.Batcher[string, *caller, *pb.Document]
 }
 
@@ -58,17 +54,15 @@ type changeOutput struct {
 
 // NewCombiner returns a Combiner that reads and writes through client.
 func NewCombiner(client *core.Client) *Combiner {
-	c := &Combiner{MaxChangeTime: 5 * time.Second}
-	c.batcher = coalesce.New(coalesce.Options[string, *caller, *pb.Document]{
+	return &Combiner{coalesce.New(coalesce.Options[string, *caller, *pb.Document]{
 		Caller: client.Caller, Timeout: client.Timeout(), MaxBatch: maxChanges,
 		Serve: func(name string, batches iter.Seq[*batch]) {
-			s := server{combiner: c, client: client, name: name, lostRaces: client.Backoff()}
+			s := server{client: client, name: name, lostRaces: client.Backoff()}
 			for s.batch = range batches {
 				s.serve()
 			}
 		},
-	})
-	return c
+	})}
 }
 
 // Do applies change to the document with this full name, and returns the document as

@@ -20,12 +20,14 @@ import (
 // another, but could lose for ever to a steady stream of writes.
 const maxLostRaces = 5
 
+// maxChangeTime is how long one change may run while other calls wait.
+const maxChangeTime = 5 * time.Second
+
 var errLostRace = status.Error(codes.Aborted, "firestorex: another write came first")
 
 // A server works through the batches of calls for one document. Calls that it leaves
 // unanswered come again in the next batch.
 type server struct {
-	combiner  *Combiner
 	client    *core.Client
 	name      string
 	batch     *batch
@@ -195,7 +197,7 @@ func (s *server) run(c *call, in changeInput) (changeOutput, bool) {
 	case <-gone:
 		return changeOutput{}, false
 	}
-	slow := time.NewTicker(s.combiner.MaxChangeTime)
+	slow := time.NewTicker(maxChangeTime)
 	defer slow.Stop()
 	for {
 		select {
@@ -206,7 +208,7 @@ func (s *server) run(c *call, in changeInput) (changeOutput, bool) {
 		case <-slow.C:
 			if s.batch.Pending() > 1 {
 				c.Answer(nil, status.Errorf(codes.FailedPrecondition, "firestorex: a Mutate function ran for over %v while other calls "+
-					"waited for the document; it must not block or call Mutate", s.combiner.MaxChangeTime))
+					"waited for the document; it must not block or call Mutate", maxChangeTime))
 				return changeOutput{}, false
 			}
 		}
