@@ -283,7 +283,7 @@ func TestMutateCallerLeavesDuringTheCommit(t *testing.T) {
 }
 
 func TestMutateAloneSaysWhyTimeRanOut(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], _ *firestorex.Client, srv *firestoretest.Server) {
+	walletsOnFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], _ *firestorex.Client, srv *firestoretest.Server) {
 		putDoc(t, repo, "a", wallet{})
 		srv.Inject(firestoretest.Reject(codes.Aborted).WithStatus(codes.Aborted, "too hot").On(firestoretest.Commit).RetryAfter(time.Minute))
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
@@ -296,7 +296,7 @@ func TestMutateAloneSaysWhyTimeRanOut(t *testing.T) {
 }
 
 func TestMutateInsideMutate(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], _ *firestorex.Client, _ *firestoretest.Server) {
+	walletsOnFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], _ *firestorex.Client, _ *firestoretest.Server) {
 		ctx := t.Context()
 		putDoc(t, repo, "a", wallet{})
 		putDoc(t, repo, "b", wallet{})

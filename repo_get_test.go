@@ -44,7 +44,7 @@ func getAtOnce(srv *firestoretest.Server, get func(i int)) {
 }
 
 func TestConcurrentGetsShareRequests(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+	walletsOnFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
 		storeCrowd(t, repo, client, srv)
 		getAtOnce(srv, func(i int) {
 			if i%10 == 9 {
@@ -65,7 +65,7 @@ func TestConcurrentGetsShareRequests(t *testing.T) {
 }
 
 func TestGetsOfDifferentCallersShareNothing(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+	walletsOnFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
 		storeCrowd(t, repo, client, srv)
 		getAtOnce(srv, func(i int) {
 			ctx, meter := metadata.AppendToOutgoingContext(t.Context(), "x-user", fmt.Sprint(i%2)), (*firestorex.Meter)(nil)
@@ -90,7 +90,7 @@ func TestGetsOfDifferentCallersShareNothing(t *testing.T) {
 }
 
 func TestASharedGetFailsOrIsCancelledAlone(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+	walletsOnFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
 		storeCrowd(t, repo, client, srv)
 		srv.Inject(firestoretest.Reject(codes.PermissionDenied).Doc("things/77"))
 		getAtOnce(srv, func(i int) {
@@ -109,7 +109,7 @@ func TestASharedGetFailsOrIsCancelledAlone(t *testing.T) {
 }
 
 func TestGetsPassStalledRequests(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+	walletsOnFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
 		storeCrowd(t, repo, client, srv)
 		stall := srv.Inject(firestoretest.Stall(time.Hour).Doc("things/77"))
 		var stalled sync.WaitGroup
@@ -165,7 +165,7 @@ func TestADocumentThatDoesNotFitIsIdentified(t *testing.T) {
 }
 
 func TestASharedGetReturnsWhenItsDocumentArrives(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], _ *firestorex.Client, srv *firestoretest.Server) {
+	walletsOnFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], _ *firestorex.Client, srv *firestoretest.Server) {
 		for i := range crowd {
 			putDoc(t, repo, fmt.Sprint(i), wallet{Key: make([]byte, 10_000)})
 		}

@@ -39,9 +39,9 @@ func repoOf[T any](t testing.TB) (*firestorex.Repo[T], *firestorex.Client, *fire
 	return repoOn[T](t, client), client, srv
 }
 
-// onFakeClock runs test with a repository like that of [repoOf], on the embedded server,
+// walletsOnFakeClock runs test with a repository like that of [repoOf], on the embedded server,
 // where waiting takes no real time.
-func onFakeClock(t *testing.T, test func(*testing.T, *firestorex.Repo[wallet], *firestorex.Client, *firestoretest.Server)) {
+func walletsOnFakeClock(t *testing.T, test func(*testing.T, *firestorex.Repo[wallet], *firestorex.Client, *firestoretest.Server)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		srv := firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true})

@@ -224,7 +224,7 @@ func TestUniqueValuesAfterALostReply(t *testing.T) {
 }
 
 func TestUniqueValuesAreCheckedAgainAfterARival(t *testing.T) {
-	onFakeClock(t, func(t *testing.T, _ *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+	walletsOnFakeClock(t, func(t *testing.T, _ *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
 		repo, rival := repoOn[login](t, client), repoOn[login](t, srv.Client(t))
 		// The rival commits after the query for holders, and before the commit or the read of the lock.
 		for _, method := range []firestoretest.Method{firestoretest.Commit, firestoretest.BatchGetDocuments} {
