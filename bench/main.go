@@ -1,5 +1,5 @@
 // Command bench measures firestorex beside its opponents and rewrites the tables
-// of docs/performance.md. Each other file here adds tables; see package harness.
+// of docs/reference/benchmarks.md. Each other file here adds tables; see package harness.
 //
 //	go run .                       # everything
 //	go run . -run 'pages|fan-out'  # some tables

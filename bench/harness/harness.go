@@ -17,7 +17,7 @@
 //			harness.Rival("official", get(env.Official)))
 //	}
 //
-// A table that docs/performance.md lacks is added at its end.
+// A table that docs/reference/benchmarks.md lacks is added at its end.
 package harness
 
 import (
@@ -90,7 +90,7 @@ var (
 	rowFlag     = flag.String("rows", "", "measure only the rows whose names match this `pattern`, and write nothing")
 	quickFlag   = flag.Bool("quick", false, "run each row once at a small size, and write nothing")
 	listFlag    = flag.Bool("list", false, "list the tables")
-	outFlag     = flag.String("out", "../docs/performance.md", "the `file` whose tables to rewrite; empty for none")
+	outFlag     = flag.String("out", "../docs/reference/benchmarks.md", "the `file` whose tables to rewrite; empty for none")
 	profileFlag = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 )
 
