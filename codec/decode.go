@@ -86,8 +86,13 @@ func (c *Codec) target(v any, u usage) (*plan, reflect.Value, error) {
 
 // fillMetadata sets the fields that are tagged id, version, createTime and updateTime.
 func fillMetadata(p *plan, v reflect.Value, doc *pb.Document) *DecodeError {
-	for p.form == pointerForm {
-		p, v = p.elem, v.Elem()
+	for p.form == pointerForm || p.form == interfaceForm && v.Elem().Kind() == reflect.Pointer {
+		v = v.Elem()
+		if p.form == pointerForm {
+			p = p.elem
+		} else {
+			p = p.planner.planFor(v.Type(), asDocument)
+		}
 	}
 	if p.fields == nil {
 		return nil

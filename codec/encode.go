@@ -27,6 +27,8 @@ const (
 	// maxEncodedSize is more than any request can carry. Without it, a small value
 	// whose parts are shared many times over could fill the memory.
 	maxEncodedSize = 16 << 20
+	// largestKeptBuffer is the size above which a buffer is not used again.
+	largestKeptBuffer = 2 << 20
 )
 
 // An encoder writes one Go value as the bytes of a Value message. A value that
@@ -54,8 +56,7 @@ func newEncoder(plans *planner) *encoder {
 }
 
 func (e *encoder) release() {
-	const largestKept = 2 << 20
-	if cap(e.bytes) <= largestKept {
+	if cap(e.bytes) <= largestKeptBuffer {
 		clear(e.path[:cap(e.path)])
 		*e = encoder{buffer: buffer{e.bytes[:0]}, path: e.path[:0]}
 		encoders.Put(e)

@@ -214,6 +214,10 @@ func TestMetadataTags(t *testing.T) {
 	doc, later := w.GetUpdate(), noon.Add(time.Hour)
 	doc.CreateTime, doc.UpdateTime = timestamppb.New(noon), timestamppb.New(later)
 	checkReads(t, defaultCodec, doc, &user{&Meta{types.Name(wire.Version(later)), &noon}, "d", types.Day(later), &user{ID: "y", Updated: types.Day(noon)}})
+
+	var held any = &user{}
+	must(0, codec.Unmarshal(doc, &held))
+	checkEqual(t, "the ID, through an interface", held.(*user).ID, "d")
 }
 
 type (

@@ -3,6 +3,7 @@ package codec
 import (
 	"bytes"
 	"reflect"
+	"slices"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -30,8 +31,13 @@ func (c *Codec) Set(name string, v any, opts ...firestore.SetOption) (*pb.Write,
 	if len(opts) == 1 {
 		return e.merge(name, p, value, opts[0])
 	}
+	expected := c.plans.recentSize.Load()
+	e.bytes = slices.Grow(e.bytes, int(expected))
 	if err := e.value(p, value); err != nil {
 		return nil, err
+	}
+	if size := int64(min(len(e.bytes), largestKeptBuffer/2)); size > expected || size < expected/2 {
+		c.plans.recentSize.Store(size + size/8)
 	}
 	if root, _ := wire.ParseValue(e.bytes); len(e.bytes) > 0 && root.Kind != wire.MapKind {
 		return nil, invalidf(notADocument, reflect.TypeOf(v))

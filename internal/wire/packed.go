@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"encoding/binary"
 	"errors"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -154,6 +155,9 @@ func ParseValue(b []byte) (RawValue, bool) {
 	if len(b) >= 2 && b[0] == byte(IntegerKind<<3) {
 		number, n := protowire.ConsumeVarint(b[1:])
 		return RawValue{Kind: IntegerKind, Number: number}, n == len(b)-1
+	}
+	if len(b) == 9 && b[0] == byte(DoubleKind<<3|1) {
+		return RawValue{Kind: DoubleKind, Number: binary.LittleEndian.Uint64(b[1:])}, true
 	}
 	r := NewReader(b)
 	number, layout, scalar, content := r.Next()
