@@ -104,9 +104,9 @@ func Backfill[T any](ctx context.Context, repo *firestorex.Repo[T], name string,
 // group. f may change the fields that q filters or orders by. A document that
 // has stopped matching when its turn comes is skipped.
 //
-// Every call under one name must give the same query. It cannot have cursors or a
-// projection, or more values than one request takes. If it has an order or an
-// inequality, its results must be listed within an hour.
+// Every call under one name must give the same query. It cannot have cursors, a
+// projection or LimitToLast. If it has an order, an inequality or more than 30
+// values, its results must be listed within an hour.
 func BackfillQuery[T any](ctx context.Context, q firestorex.Query[T], name string, f func(*T) error, opts *BackfillOptions) (BackfillStats, error) {
 	if f == nil {
 		return BackfillStats{}, core.Invalid("migrate: the function given to Backfill is nil")
@@ -116,7 +116,7 @@ func BackfillQuery[T any](ctx context.Context, q firestorex.Query[T], name strin
 		return BackfillStats{}, wrap(err)
 	}
 	b, err := newBackfill(p, name, *cmp.Or(opts, &BackfillOptions{}))
-	if err != nil || b.query == nil { // the query matches nothing
+	if err != nil || len(b.parts) == 0 {
 		return BackfillStats{}, wrap(err)
 	}
 	b.rewrite = func(doc *pb.Document, readTime time.Time) (*pb.Write, error) {
@@ -131,9 +131,11 @@ func BackfillQuery[T any](ctx context.Context, q firestorex.Query[T], name strin
 type backfill struct {
 	client *core.Client
 	name   string // the full name of the state document
-	parent string
-	query  *pb.StructuredQuery // nil if it can match nothing
-	opts   BackfillOptions
+	plan   *queryplan.Plan
+	// parts are the requests that make up the query. A long list of values takes
+	// several, and a query that can match nothing takes none.
+	parts []*pb.StructuredQuery
+	opts  BackfillOptions
 	// rewrite returns the write that changes a document, or nil if it would stay the same.
 	rewrite func(doc *pb.Document, readTime time.Time) (*pb.Write, error)
 
@@ -157,15 +159,9 @@ func newBackfill(p *queryplan.Plan, name string, opts BackfillOptions) (*backfil
 		return nil, core.Invalid("a backfill's query cannot have a cursor; state its bounds with Where")
 	case q.GetSelect() != nil:
 		return nil, core.Invalid("a backfill's query cannot have a projection, since the function gets whole documents")
-	case len(p.Parts()) > 1:
-		return nil, core.Invalid("a backfill's query must fit one request, which takes 30 values; run one backfill for each part")
 	}
 	opts.Concurrency = cmp.Or(opts.Concurrency, defaultBackfillConcurrency)
-	b := &backfill{client: p.Client, name: p.Client.Name(backfillCollection + "/" + name), parent: p.Parent, opts: opts}
-	if parts := p.Parts(); len(parts) == 1 {
-		b.query = parts[0]
-	}
-	return b, nil
+	return &backfill{client: p.Client, name: p.Client.Name(backfillCollection + "/" + name), plan: p, parts: p.Parts(), opts: opts}, nil
 }
 
 func (b *backfill) run(ctx context.Context) error {

@@ -68,7 +68,7 @@ type change struct {
 }
 
 func (w *listWorker) run(ctx context.Context) error {
-	ramp := w.client.Ramp(w.query.GetFrom()[0].GetCollectionId())
+	ramp := w.client.Ramp(w.plan.Query.GetFrom()[0].GetCollectionId())
 	for {
 		names := w.nextBatch(int(min(max(ramp.Rate()/batchesPerSecond, 1), float64(w.batchLimit))))
 		if len(names) == 0 {
@@ -166,13 +166,11 @@ func (w *listWorker) readBatch(ctx context.Context, names []string) ([]core.Row,
 func (w *listWorker) changesFor(ctx context.Context, rows []core.Row) ([]change, error) {
 	changes := make([]change, 0, len(rows))
 	for _, row := range rows {
-		c, wanted := change{path: wire.Relative(row.Name)}, row.Doc != nil
-		var err error
-		if wanted && w.query.GetWhere() != nil && row.Doc.GetUpdateTime().AsTime().After(w.list.listed) {
-			if wanted, err = recheck.Matches(ctx, w.client, w.parent, w.query, row); err != nil {
-				return nil, fmt.Errorf("checking that a document still matches: %w", err)
-			}
+		wanted, err := w.stillWanted(ctx, row)
+		if err != nil {
+			return nil, fmt.Errorf("checking that a document still matches: %w", err)
 		}
+		c := change{path: wire.Relative(row.Name)}
 		if wanted {
 			c.write, err = w.rewrite(row.Doc, row.ReadTime)
 		}
@@ -186,6 +184,19 @@ func (w *listWorker) changesFor(ctx context.Context, rows []core.Row) ([]change,
 		}
 	}
 	return changes, nil
+}
+
+// stillWanted reports whether a listed document still exists and matches the query.
+func (w *listWorker) stillWanted(ctx context.Context, row core.Row) (bool, error) {
+	if row.Doc == nil || !row.Doc.GetUpdateTime().AsTime().After(w.list.listed) {
+		return row.Doc != nil, nil
+	}
+	for _, part := range w.parts {
+		if matches, err := recheck.Matches(ctx, w.client, w.plan.Parent, part, row); matches || err != nil {
+			return matches, err
+		}
+	}
+	return false, nil
 }
 
 // applyUnderLock changes the first of names in a transaction. It is for a document

@@ -69,7 +69,7 @@ func (b *backfill) load(ctx context.Context) (*backfillState, error) {
 		return nil, fmt.Errorf("reading the state: %w", err)
 	}
 	if row.Doc == nil {
-		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(b.query)
+		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(b.plan.Query)
 		return &backfillState{Version: formatVersion, Phase: Surveying, Target: b.target(), Query: encoded}, err
 	}
 	s, err := decodeBackfillState(b.client, row.Doc)
@@ -77,18 +77,18 @@ func (b *backfill) load(ctx context.Context) (*backfillState, error) {
 		return nil, err
 	}
 	s.readTime = row.ReadTime
-	if stored := (&pb.StructuredQuery{}); s.Target != b.target() || proto.Unmarshal(s.Query, stored) != nil || !proto.Equal(stored, b.query) {
+	if stored := (&pb.StructuredQuery{}); s.Target != b.target() || proto.Unmarshal(s.Query, stored) != nil || !proto.Equal(stored, b.plan.Query) {
 		return nil, refusef("the name belongs to a backfill of another collection or query; give this one a name of its own")
 	}
 	return s, nil
 }
 
 func (b *backfill) target() string {
-	from := b.query.GetFrom()[0]
+	from := b.plan.Query.GetFrom()[0]
 	if from.GetAllDescendants() {
-		return wire.Relative(b.parent + "/**/" + from.GetCollectionId())
+		return wire.Relative(b.plan.Parent + "/**/" + from.GetCollectionId())
 	}
-	return wire.Relative(b.parent + "/" + from.GetCollectionId())
+	return wire.Relative(b.plan.Parent + "/" + from.GetCollectionId())
 }
 
 // save commits s together with writes, unless the state has changed since s was read.

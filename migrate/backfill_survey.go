@@ -59,7 +59,7 @@ func (b *backfill) surveyRest(ctx context.Context, s *backfillState) error {
 		if s.Cursor, err = proto.Marshal(page.End); err != nil {
 			return err
 		}
-		if b.orderedByField() && s.Snapshot.IsZero() {
+		if b.surveysOneSnapshot() && s.Snapshot.IsZero() {
 			s.Snapshot = page.ReadTime
 		}
 		if !page.More {
@@ -93,14 +93,16 @@ func (b *backfill) unstoredLists(ctx context.Context, _ *backfillState) iter.Seq
 	}
 }
 
-// orderedByField reports whether a write can move a document within the query's
-// order. The survey then reads one snapshot, so that it meets each document once.
-func (b *backfill) orderedByField() bool { return len(b.query.GetOrderBy()) > 1 }
+// surveysOneSnapshot reports whether the survey must read one snapshot to meet each
+// document once: a write could move it within the query's order, or between its parts.
+func (b *backfill) surveysOneSnapshot() bool {
+	return len(b.plan.Query.GetOrderBy()) > 1 || len(b.parts) > 1
+}
 
 // scanNames yields the results that s has not listed yet, without their fields.
 func (b *backfill) scanNames(ctx context.Context, s *backfillState) iter.Seq2[core.Page, error] {
 	return func(yield func(core.Page, error) bool) {
-		q := query.Copy(b.query)
+		q := query.Copy(b.plan.Query)
 		q.Select = subtree.NamesOnly()
 		if len(s.Cursor) > 0 {
 			if q.StartAt, q.Offset = (&pb.Cursor{}), 0; proto.Unmarshal(s.Cursor, q.StartAt) != nil {
@@ -111,9 +113,7 @@ func (b *backfill) scanNames(ctx context.Context, s *backfillState) iter.Seq2[co
 		if q.GetLimit() != nil {
 			q.Limit = wrapperspb.Int32(q.GetLimit().GetValue() - int32(s.Total))
 		}
-		opts := &core.ScanOptions{PageSize: surveyPageSize, PageBytes: surveyPageBytes, OneSnapshot: b.orderedByField()}
-		opts.At, opts.Packed = s.Snapshot, true
-		for page, err := range b.client.Own().Scan(ctx, b.parent, q, opts) {
+		for page, err := range b.pages(ctx, q, core.ReadOptions{At: s.Snapshot, Packed: true}) {
 			if err != nil {
 				err = fmt.Errorf("listing documents: %w", err)
 			}
@@ -121,6 +121,35 @@ func (b *backfill) scanNames(ctx context.Context, s *backfillState) iter.Seq2[co
 				return
 			}
 		}
+	}
+}
+
+// pages yields the results of q, which has the filter of the backfill's query.
+func (b *backfill) pages(ctx context.Context, q *pb.StructuredQuery, read core.ReadOptions) iter.Seq2[core.Page, error] {
+	if len(b.parts) == 1 {
+		q.Where = b.parts[0].GetWhere()
+		opts := &core.ScanOptions{ReadOptions: read, PageSize: surveyPageSize, PageBytes: surveyPageBytes, OneSnapshot: b.surveysOneSnapshot()}
+		return b.client.Own().Scan(ctx, b.plan.Parent, q, opts)
+	}
+	merged := b.plan.Copy()
+	merged.Query, merged.Read = query.Resumable(q), read
+	return func(yield func(core.Page, error) bool) {
+		page, size := core.Page{}, 0
+		for row, err := range merged.Rows(ctx) {
+			if err != nil {
+				yield(core.Page{}, err)
+				return
+			}
+			if size >= surveyPageBytes {
+				page.End, err = query.After(merged.Query.GetOrderBy(), page.Docs[len(page.Docs)-1])
+				if page.More = true; !yield(page, err) || err != nil {
+					return
+				}
+				page, size = core.Page{}, 0
+			}
+			page.Docs, page.ReadTime, size = append(page.Docs, row.Doc), row.ReadTime, size+proto.Size(row.Doc)
+		}
+		yield(page, nil)
 	}
 }
 

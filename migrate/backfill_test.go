@@ -132,12 +132,12 @@ func TestBackfillYieldsToConcurrentWrites(t *testing.T) {
 	w := newWorld(t)
 	docs := w.seed(40)
 	// One document is written after every read of it that holds no lock.
-	var bumps int64
+	var bumps atomic.Int64
 	hot := w.client.Doc("old/" + docID(7))
 	w.srv.Inject(firestoretest.Delay(0).If(func(call firestoretest.Call) bool {
 		if changesDocuments(call) && slices.Contains(call.Documents(), "old/"+docID(7)) && len(call.Request.(*pb.CommitRequest).Transaction) == 0 {
 			_, err := hot.Update(t.Context(), []firestore.Update{{Path: "n", Value: firestore.Increment(1)}})
-			if atomic.AddInt64(&bumps, 1); err != nil {
+			if bumps.Add(1); err != nil {
 				t.Error(err)
 			}
 		}
@@ -150,7 +150,7 @@ func TestBackfillYieldsToConcurrentWrites(t *testing.T) {
 	}, nil)
 	w.counted(stats, err)(migrate.BackfillStats{Total: 40, Changed: 39, Skipped: 1})
 	delete(docs, docID(8))
-	docs[docID(7)]["n"] = 7 + atomic.LoadInt64(&bumps)
+	docs[docID(7)]["n"] = 7 + bumps.Load()
 	w.holds("old", plusMillion(docs))
 }
 
@@ -230,11 +230,21 @@ func TestBackfillOfACollectionGroup(t *testing.T) {
 
 // Long IDs fill a page of the survey with few documents.
 func TestInterruptedSurveyGoesOnOrStartsAgain(t *testing.T) {
-	for name, pause := range map[string]time.Duration{"goes on": 0, "snapshot has expired": 2 * time.Hour} {
+	for name, c := range map[string]struct {
+		pause time.Duration
+		split bool
+	}{"goes on": {}, "snapshot has expired": {pause: 2 * time.Hour}, "split query": {split: true}} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			docs := w.seedAs(800, func(i int) string { return strings.Repeat("x", 1400) + docID(i) })
 			q := repoOf[counter](w, "old").Where("n", ">=", 0).Limit(790)
+			if c.split {
+				values := make([]int, 790)
+				for i := range values {
+					values[i] = i
+				}
+				q = repoOf[counter](w, "old").Where("n", "in", values)
+			}
 			ctx, crash := context.WithCancel(t.Context())
 			stats, err := migrate.BackfillQuery(ctx, q, "add", addMillion, &migrate.BackfillOptions{Progress: func(migrate.BackfillStats) { crash() }})
 			if crash(); !errors.Is(err, context.Canceled) || stats.Total == 0 || stats.Total >= 790 {
@@ -243,7 +253,7 @@ func TestInterruptedSurveyGoesOnOrStartsAgain(t *testing.T) {
 			moved := strings.Repeat("x", 1400) + docID(0) // from the part that is listed to the part that is not
 			docs[moved] = fields{"n": int64(780)}
 			w.bypass("old/"+moved, docs[moved])
-			w.srv.Advance(pause)
+			w.srv.Advance(c.pause)
 			w.counted(migrate.BackfillQuery(t.Context(), q, "add", addMillion, nil))(migrate.BackfillStats{Total: 790, Changed: 790})
 			for _, data := range docs {
 				if n := data["n"].(int64); n < 790 {
@@ -300,10 +310,6 @@ func TestBackfillRefuses(t *testing.T) {
 	w := newWorld(t)
 	ctx, repo := t.Context(), repoOf[counter](w, "old")
 	errOf := func(_ migrate.BackfillStats, err error) error { return err }
-	many := make([]int, 31)
-	for i := range many {
-		many[i] = i
-	}
 	for want, err := range map[string]error{
 		"repository is nil": errOf(migrate.Backfill(ctx, nil, "a", addMillion, nil)),
 		"function":          errOf(migrate.Backfill(ctx, repo, "a", nil, nil)),
@@ -311,7 +317,6 @@ func TestBackfillRefuses(t *testing.T) {
 		"Concurrency":       errOf(migrate.Backfill(ctx, repo, "a", addMillion, &migrate.BackfillOptions{Concurrency: -1})),
 		"cursor":            errOf(migrate.BackfillQuery(ctx, repo.OrderBy("n", firestore.Asc).StartAt(1), "a", addMillion, nil)),
 		"LimitToLast":       errOf(migrate.BackfillQuery(ctx, repo.OrderBy("n", firestore.Asc).LimitToLast(1), "a", addMillion, nil)),
-		"one request":       errOf(migrate.BackfillQuery(ctx, repo.Where("n", "in", many), "a", addMillion, nil)),
 		"typo":              errOf(migrate.BackfillQuery(ctx, repo.Where("typo", "==", 1), "a", addMillion, nil)),
 	} {
 		w.refused(err, want)

@@ -54,15 +54,18 @@ func (e *DifferenceError) GRPCStatus() *status.Status {
 	return status.New(codes.FailedPrecondition, e.Error())
 }
 
-func (e *DifferenceError) add(paths ...string) *DifferenceError {
+func (e *DifferenceError) add(paths []string) {
 	e.Count += len(paths)
 	e.Paths = append(e.Paths, paths...)
 	slices.Sort(e.Paths)
 	e.Paths = e.Paths[:min(len(e.Paths), MaxDifferences)]
-	return e
 }
 
-func differenceAt(paths ...string) error { return new(DifferenceError).add(paths...) }
+func differenceAt(paths ...string) error {
+	found := &DifferenceError{}
+	found.add(paths)
+	return found
+}
 
 // A DocumentError is the failure of one document of a migration or a backfill.
 type DocumentError struct {

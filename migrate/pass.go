@@ -103,7 +103,7 @@ func (ps pass) visitAll(ctx context.Context, ranges []keyRange) error {
 		if err != nil {
 			return err
 		}
-		found.add(differing...)
+		found.add(differing)
 		ranges = rest
 	}
 	if found.Count > 0 {

@@ -34,9 +34,10 @@ func (w world) toStoredTypes(sample fields) {
 		case float64:
 			sample[name] = int64(value)
 		case string:
-			if name == "query" {
+			switch name {
+			case "query":
 				sample[name], err = base64.StdEncoding.DecodeString(value)
-			} else if name == "listed" {
+			case "listed":
 				sample[name], err = time.Parse(time.RFC3339, value)
 			}
 		}
