@@ -250,7 +250,12 @@ func TestOrdersNeverOversellUnderFaults(t *testing.T) {
 	statuses := make([]int, 12)
 	var buyers sync.WaitGroup
 	for i := range statuses {
-		buyers.Go(func() { statuses[i] = f.order(fmt.Sprint("order-", i), id, 1).Code })
+		buyers.Go(func() {
+			// An order that is left in doubt gets a 503, which tells its buyer to send it again.
+			for try := 0; try == 0 || try < 10 && statuses[i] == http.StatusServiceUnavailable; try++ {
+				statuses[i] = f.order(fmt.Sprint("order-", i), id, 1).Code
+			}
+		})
 	}
 	buyers.Wait()
 	slices.Sort(statuses)
