@@ -1,0 +1,173 @@
+// Package transfer exports documents to JSON Lines and imports them again, into
+// the same database or another.
+//
+// An export is one snapshot. It keeps the exact type of every value, and holds
+// subcollections at any depth, also under documents that do not exist. Paths and
+// references are relative to the database. An import replaces no document unless
+// it is told to, so it can be run again after any failure. Both stream, in memory
+// that does not grow with the data.
+//
+// An export costs a read for each document, and an import a write for each. Create
+// and update times are not carried over: only the server can set them.
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+
+	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/exportfile"
+	"github.com/firestorex/firestorex/internal/subtree"
+	"github.com/firestorex/firestorex/stale"
+)
+
+// WholeDatabase is the path that exports every collection.
+const WholeDatabase = "/"
+
+// ExportOptions adjust [Export].
+type ExportOptions struct {
+	// At is the time of the snapshot. By default it is when the export starts.
+	// Firestore keeps a snapshot for an hour, so the export must end within an hour
+	// of it. With point-in-time recovery, a whole minute is kept for seven days.
+	At time.Time
+	// Progress, if set, is called after each page of documents.
+	Progress func(ExportStats)
+}
+
+// ExportStats tell what an export has written.
+type ExportStats struct {
+	Documents int
+	// ReadTime is the time of the snapshot.
+	ReadTime time.Time
+}
+
+// Export writes to w the collections or documents at paths, such as "users" or
+// "users/ada", and everything under them. opts may be nil.
+//
+// The same data always gives the same bytes. After an error the output lacks its
+// end line, so [Import] and [Validate] refuse it.
+func Export(ctx context.Context, c *firestorex.Client, w io.Writer, paths []string, opts *ExportOptions) (ExportStats, error) {
+	client, err := core.Of(c)
+	if err != nil {
+		return ExportStats{}, wrap(err)
+	}
+	if w == nil {
+		return ExportStats{}, wrap(core.Invalid("the writer is nil"))
+	}
+	if paths, err = outermost(paths); err != nil {
+		return ExportStats{}, wrap(err)
+	}
+	opts = cmp.Or(opts, &ExportOptions{})
+	e := exporter{
+		client:   client,
+		file:     exportfile.NewWriter(w, client.Database()),
+		progress: opts.Progress,
+		stats:    ExportStats{ReadTime: opts.At},
+	}
+	for _, path := range paths {
+		if err := e.exportPath(stale.Strong(ctx), path); err != nil {
+			return e.stats, wrap(fmt.Errorf("exporting: %w", err))
+		}
+	}
+	return e.stats, wrap(e.file.Finish())
+}
+
+// outermost checks paths, and returns in order those that are not under another.
+func outermost(paths []string) ([]string, error) {
+	if len(paths) == 0 {
+		return nil, core.Invalid("there is no path to export")
+	}
+	for _, path := range paths {
+		if path == WholeDatabase {
+			continue
+		}
+		if err := core.CheckIDs("projects/p/databases/d/documents/" + path); err != nil {
+			return nil, err
+		}
+	}
+	if slices.Contains(paths, WholeDatabase) {
+		return []string{WholeDatabase}, nil
+	}
+	// With its slash, a path sorts directly before the paths under it.
+	sorted := slices.SortedFunc(slices.Values(paths), func(a, b string) int { return strings.Compare(a+"/", b+"/") })
+	kept := []string{sorted[0]}
+	for _, path := range sorted[1:] {
+		if !strings.HasPrefix(path+"/", kept[len(kept)-1]+"/") {
+			kept = append(kept, path)
+		}
+	}
+	return kept, nil
+}
+
+type exporter struct {
+	client   *core.Client
+	file     *exportfile.Writer
+	progress func(ExportStats)
+	stats    ExportStats // its ReadTime is zero until the first read has chosen the snapshot
+}
+
+func (e *exporter) exportPath(ctx context.Context, path string) error {
+	name := e.client.Name(path)
+	switch {
+	case path == WholeDatabase:
+		return e.exportRange(ctx, subtree.Below(e.client.Database()+"/documents"))
+	case strings.Count(path, "/")%2 == 0:
+		return e.exportRange(ctx, subtree.Collection(name))
+	}
+	row, err := e.client.Own().GetOne(ctx, name, &core.ReadOptions{At: e.stats.ReadTime})
+	if err != nil {
+		return err
+	}
+	var found []*pb.Document
+	if row.Doc != nil {
+		found = append(found, row.Doc)
+	}
+	if err := e.write(found, row.ReadTime); err != nil {
+		return err
+	}
+	return e.exportRange(ctx, subtree.Below(name))
+}
+
+func (e *exporter) exportRange(ctx context.Context, r subtree.Range) error {
+	for page, err := range r.Scan(ctx, e.client, &core.ScanOptions{OneSnapshot: true, ReadOptions: core.ReadOptions{At: e.stats.ReadTime}}) {
+		if err != nil {
+			return err
+		}
+		if err := e.write(page.Docs, page.ReadTime); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *exporter) write(docs []*pb.Document, readTime time.Time) error {
+	if e.stats.ReadTime.IsZero() {
+		e.stats.ReadTime = readTime
+	}
+	for _, doc := range docs {
+		if err := e.file.Write(doc); err != nil {
+			return err
+		}
+		e.stats.Documents++
+	}
+	if e.progress != nil {
+		e.progress(e.stats)
+	}
+	return nil
+}
+
+// wrap marks an error as this package's, on its way out of an exported function.
+func wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("transfer: %w", err)
+}
