@@ -1,0 +1,165 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex/transfer"
+)
+
+type exportCommand struct {
+	Paths []path    `arg:"" optional:"" name:"path" help:"Collections or documents, such as users or users/ada."`
+	All   bool      `help:"Export the whole database."`
+	At    time.Time `placeholder:"TIME" help:"Export the data as it was at this time, such as 2030-01-02T15:04:00Z."`
+}
+
+func (c *exportCommand) Validate() error {
+	if c.All == (len(c.Paths) > 0) {
+		return errors.New("give either paths or --all")
+	}
+	return nil
+}
+
+func (c *exportCommand) Run(ctx context.Context, s *session) error {
+	client, err := s.connect(ctx, rampFlags{})
+	if err != nil {
+		return err
+	}
+	var paths []string
+	for _, p := range c.Paths {
+		paths = append(paths, string(p))
+	}
+	if c.All {
+		paths = []string{transfer.WholeDatabase}
+	}
+	opts := &transfer.ExportOptions{At: c.At}
+	bar := s.startProgress("exporting", unknownTotal)
+	if !isTerminal(s.stdout) { // or else the bar would be drawn among the documents
+		opts.Progress = func(stats transfer.ExportStats) { bar.set(stats.Documents) }
+	}
+	stats, err := transfer.Export(ctx, client, s.stdout, paths, opts)
+	bar.clear()
+	if err != nil {
+		return fmt.Errorf("the output is incomplete: %w", err)
+	}
+	return s.printTo(s.stderr, struct {
+		Documents int       `json:"documents"`
+		ReadTime  time.Time `json:"readTime"`
+	}(stats), row{fmt.Sprintf("Exported %s from %s, as of %s.", counted(stats.Documents, "document"), s.target(), stats.ReadTime.UTC().Format(time.RFC3339Nano))})
+}
+
+type importCommand struct {
+	rampFlags
+
+	File      string `arg:"" help:"The export, or - for standard input."`
+	Overwrite bool   `help:"Replace the documents that exist. By default they are left as they are."`
+	DryRun    bool   `help:"Check the file and count its documents, and write nothing."`
+}
+
+func (c *importCommand) Run(ctx context.Context, s *session) error {
+	input := s.stdin
+	if c.File != "-" {
+		file, err := os.Open(c.File)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		input = file
+	}
+	if c.DryRun {
+		total, err := transfer.Validate(input)
+		if err != nil {
+			return err
+		}
+		return s.printf(dryRunResult{total, true}, "The file is well formed, and holds %s.", counted(total, "document"))
+	}
+	total, err := validateAndRewind(input)
+	if err != nil {
+		return fmt.Errorf("nothing was imported: %w", err)
+	}
+	if c.Overwrite {
+		if err := c.confirmOverwrite(ctx, s, total); err != nil {
+			return err
+		}
+	}
+	return c.store(ctx, s, input, total)
+}
+
+// validateAndRewind checks a whole file before any of it is stored, and counts its
+// documents. A pipe can be read only once, so its total is unknown.
+func validateAndRewind(input io.Reader) (total int, err error) {
+	file, ok := input.(io.Seeker)
+	if !ok {
+		return unknownTotal, nil
+	}
+	start, err := file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return unknownTotal, nil //nolint:nilerr // it is a pipe
+	}
+	if total, err = transfer.Validate(input); err == nil {
+		_, err = file.Seek(start, io.SeekStart)
+	}
+	return total, err
+}
+
+func (c *importCommand) confirmOverwrite(ctx context.Context, s *session, total int) error {
+	if c.File == "-" && !s.Yes {
+		return errors.New("--overwrite asks first, but standard input holds the export; name a file, or add --yes")
+	}
+	if total == unknownTotal {
+		return s.confirm(ctx, "overwrite each document that the input names")
+	}
+	return s.confirm(ctx, "overwrite up to "+counted(total, "document"))
+}
+
+type importResult struct {
+	Written  int           `json:"written"`
+	Existing int           `json:"existing"`
+	Failed   int           `json:"failed"`
+	Failures []lineFailure `json:"failures,omitempty"`
+}
+
+type lineFailure struct {
+	Line  int    `json:"line"`
+	Error string `json:"error"`
+}
+
+// maxFailuresShown bounds the failures in text output. JSON has all that are known.
+const maxFailuresShown = 10
+
+func (c *importCommand) store(ctx context.Context, s *session, input io.Reader, total int) error {
+	client, err := s.connect(ctx, c.rampFlags)
+	if err != nil {
+		return err
+	}
+	bar := s.startProgress("importing", total)
+	stats, err := transfer.Import(ctx, client, input, &transfer.ImportOptions{
+		Overwrite: c.Overwrite,
+		Progress:  func(stats transfer.ImportStats) { bar.set(stats.Written + stats.Existing + stats.Failed) },
+	})
+	bar.clear()
+
+	result := importResult{Written: stats.Written, Existing: stats.Existing, Failed: stats.Failed}
+	rows := []row{{fmt.Sprintf("Imported %s into %s.", counted(stats.Written, "document"), s.target())}}
+	if stats.Existing > 0 {
+		rows = append(rows, row{fmt.Sprintf("Skipped %s that already existed; --overwrite would replace them.", counted(stats.Existing, "document"))})
+	}
+	if ctx.Err() != nil {
+		err = errors.New("interrupted; run the import again to finish it")
+	}
+	if failed, ok := errors.AsType[*transfer.ImportError](err); ok {
+		for i, f := range failed.Failures {
+			cause := status.Convert(f.Err).Message()
+			if result.Failures = append(result.Failures, lineFailure{f.Line, cause}); i < maxFailuresShown {
+				rows = append(rows, row{fmt.Sprintf("line %d: %s", f.Line, cause)})
+			}
+		}
+	}
+	return errors.Join(err, s.print(result, rows...))
+}
