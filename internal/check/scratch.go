@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -148,11 +149,14 @@ func (s *scratch) query(ctx context.Context, parent string, q *pb.StructuredQuer
 // collect returns the messages of a streaming call. Without an error there is at least one.
 func collect[R any](stream interface{ Recv() (*R, error) }, err error) ([]*R, error) {
 	var replies []*R
-	for reply, err := range wire.Responses(stream, err) {
-		if err != nil {
-			return replies, err
+	for err == nil {
+		var reply *R
+		if reply, err = stream.Recv(); err == nil {
+			replies = append(replies, reply)
 		}
-		replies = append(replies, reply)
+	}
+	if err != io.EOF { //nolint:errorlint // only the bare value ends a stream; a wrapped one is a broken connection
+		return replies, err
 	}
 	if len(replies) == 0 {
 		return nil, violation("a read ended without any reply")
