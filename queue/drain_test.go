@@ -33,7 +33,7 @@ func TestOneWorkerKeepsOrderThroughTies(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := setup(t)
 			f.seedWith(60, func(i int) fields { return fields{"created": created(i)} })
-			ordered, err := f.jobs.OrderBy("created", firestore.Asc).Documents(f.ctx).GetAll()
+			ordered, err := f.jobs.OrderBy("created", firestore.Asc).OrderBy(firestore.DocumentID, firestore.Asc).Documents(f.ctx).GetAll()
 			f.check(err)
 			var want []string
 			for _, doc := range ordered {
