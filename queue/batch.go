@@ -63,7 +63,7 @@ func (b *batcher) take() (batch []*result) {
 		return only != nil && !only.GetExists() && written[wire.Target(w)]
 	}
 	for _, r := range b.results {
-		next := weight{taken.writes + r.weight.writes, taken.bytes + r.bytes}
+		next := weight{taken.writes + r.writes, taken.bytes + r.bytes}
 		fits := next.writes <= batchWrites && next.bytes <= batchBytes
 		if len(batch) > 0 && !fits || written[r.name] || slices.ContainsFunc(r.attached.writes, contends) {
 			break

@@ -149,9 +149,9 @@ func ExampleOpenTyped() {
 	client := must(firestorex.NewClient(ctx, srv.ProjectID(), srv.ClientOptions()...))
 	defer client.Close()
 	send := func(_ context.Context, to string) error {
-		fmt.Println("reminding", to)
-		stop()
-		return nil
+		defer stop()
+		_, err := fmt.Println("reminding", to)
+		return err
 	}
 
 	reminders, err := queue.OpenTyped[Reminder](client, client.Collection("reminders"), nil)

@@ -72,7 +72,7 @@ func (q *Queue) Reschedule(ctx context.Context, key string, t time.Time) error {
 		err = checkDue(t)
 	}
 	if err == nil {
-		err = q.client.RunTransaction(stale.Strong(ctx), func(ctx context.Context, tx *core.Tx) error { return q.reschedule(tx, name, t) })
+		err = q.client.RunTransaction(stale.Strong(ctx), func(_ context.Context, tx *core.Tx) error { return q.reschedule(tx, name, t) })
 	}
 	if err != nil {
 		return q.wrap(fmt.Errorf("rescheduling a job: %w", err))

@@ -277,7 +277,7 @@ func TestAWriteThatWaitsOnALockHoldsUpOnlyItsItem(t *testing.T) {
 	first, second := f.start(f.open(opts).Drain, h), f.start(f.open(opts).Drain, h)
 	f.await("the others are done", func() bool { return len(f.docs("done")) >= n-1 })
 	close(release)
-	<-ended
+	f.check(<-ended)
 	a, b := first.wait(), second.wait()
 	if diff := cmp.Diff(jobIDs(n), seen.sorted()); diff != "" || a.LeasesLost+b.LeasesLost > 0 || a.Handled+b.Handled != n {
 		t.Errorf("stats are %+v and %+v; handled (-want +got):\n%s", a, b, diff)

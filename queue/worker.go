@@ -102,11 +102,13 @@ func (w *shardWorker) run(ctx context.Context) error {
 		}
 
 		var slot chan<- struct{}
-		if mayStart && w.crashes.suspect(w.buffer.ready[0]) {
+		switch {
+		case !mayStart:
+		case w.crashes.suspect(w.buffer.ready[0]):
 			w.starter.startAlone(reads, work, writes)
-		} else if mayStart && w.crashes.mustNote(w.buffer.ready[0]) {
+		case w.crashes.mustNote(w.buffer.ready[0]):
 			w.keeper.urgent = len(w.buffer.running) < w.c.q.opts.Workers
-		} else if mayStart {
+		default:
 			slot = w.c.pool.slots
 		}
 		alarm.Reset(min(w.renewIfDue(writes, now), w.commitIfDue(writes, now), w.fetchIfDue(reads, now), minHandOverTime))
