@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"reflect"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -269,14 +270,14 @@ func TestADeadLetterCanBePutBackWhateverItsShape(t *testing.T) {
 			q := f.open(nil)
 			f.wantStats(f.drain(q, reject), queue.Stats{Dead: 1})
 			letter := f.letters(q)[0]
-			if !cmp.Equal(want, letter.Item.Data()) {
+			if !reflect.DeepEqual(want, letter.Item.Data()) {
 				t.Error("the letter does not hold the item")
 			}
 
 			f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
 			f.check(q.Requeue(f.ctx, letter.ID))
 			stats := f.drain(q, func(_ context.Context, item *queue.Item) error {
-				if item.Ref.ID != "a" || item.Attempt != 1 || !cmp.Equal(want, item.Data()) {
+				if item.Ref.ID != "a" || item.Attempt != 1 || !reflect.DeepEqual(want, item.Data()) {
 					t.Errorf("item %s came back changed, at attempt %d", item.Ref.ID, item.Attempt)
 				}
 				return nil

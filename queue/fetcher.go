@@ -72,7 +72,7 @@ func (f *fetcher) forget(e entry) {
 	}
 }
 
-// exhausted reports whether the shard has nothing more for the shard worker to do.
+// exhausted reports whether the shard has nothing more to do.
 func (f *fetcher) exhausted(now time.Time) bool {
 	quiet := f.drain || now.Sub(f.lastFound) >= idleAfter
 	return f.empty && quiet && len(f.buffer.jobs) == 0 && !f.fetching && !f.scan.unfinished() && f.due.passes > 0 && f.due.until.IsZero()
@@ -93,8 +93,8 @@ func (f *fetcher) fetchIfDue(ctx context.Context, now time.Time) time.Duration {
 			untilLoad = j.loadAt.Sub(now)
 		}
 		untilDue = f.due.nextPass.Sub(now)
-		// While handlers have work, wait until a read is worth its round trip.
-		if len(f.buffer.ready) == 0 || limit >= min(f.pageLimit, f.buffer.limit/4) {
+		// While handlers have new items to work on, wait until a read is worth its round trip.
+		if len(f.buffer.ready) == f.buffer.readyDue || limit >= min(f.pageLimit, f.buffer.limit/4) {
 			untilScan = f.untilScan(now)
 		}
 	}

@@ -134,6 +134,30 @@ func TestARestartDoesNotReadTheJobsThatWait(t *testing.T) {
 	}
 }
 
+func TestJobsThatFallDueTakeTurnsWithABacklog(t *testing.T) {
+	f := setup(t)
+	const n = 60
+	q := f.open(&queue.Options{Workers: 1, FetchAhead: 12})
+	f.seed(n)
+	f.check(f.client.RunTransaction(f.ctx, func(_ context.Context, tx *firestore.Transaction) (err error) {
+		for i := 0; i < n && err == nil; i++ {
+			_, err = q.EnqueueTx(tx, fields{"scheduled": true}, queue.At(time.Now().Add(time.Hour)))
+		}
+		return err
+	}))
+	f.srv.Advance(2 * time.Hour)
+	calls, scheduledEarly := 0, 0
+	f.wantStats(f.drain(q, func(_ context.Context, item *queue.Item) error {
+		if calls++; calls <= n && item.Data()["scheduled"] == true {
+			scheduledEarly++
+		}
+		return nil
+	}), queue.Stats{Handled: 2 * n})
+	if scheduledEarly == 0 || scheduledEarly == n {
+		t.Errorf("%d of the first %d jobs were scheduled ones", scheduledEarly, n)
+	}
+}
+
 func TestAWaitEndsWithItsItem(t *testing.T) {
 	t.Parallel()
 	for _, change := range []string{"deleted", "replaced", "overwritten"} {

@@ -46,7 +46,7 @@ type shardWorker struct {
 	err       error // why it is leaving, if that is a failure
 }
 
-// newShardWorker returns a shard worker for a shard whose lease is open to c. If found.item is
+// newShardWorker returns the worker for a shard whose lease is open to c. If found.item is
 // set, it starts there.
 func newShardWorker(c *consumer, s shard, stored state, found finding, onSweep func()) *shardWorker {
 	q := c.q
@@ -158,7 +158,7 @@ func (w *shardWorker) abort(err error) {
 	w.aborted, w.err = true, err
 }
 
-// end gives up the lease if the shard worker still has it, and returns the shard worker's error.
+// end gives up the lease if it is still held, and returns the shard worker's error.
 func (w *shardWorker) end(ctx context.Context) error {
 	lost := errors.Is(w.err, errLeaseLost)
 	switch {
