@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	// The tests mostly wait for leases and backoffs, so more can run than there are cores.
-	if err := flag.Set("test.parallel", "40"); err != nil {
+	if err := flag.Set("test.parallel", "24"); err != nil {
 		log.Fatal(err)
 	}
 	if os.Getenv("FIRESTORE_EMULATOR_HOST") != "" {

@@ -38,6 +38,9 @@ type resultWriter struct {
 	// roundTrip is how long the last write of the lease took. That waits on no lock,
 	// so it tells a slow service from a blocked commit.
 	roundTrip atomic.Int64
+	// batchTime is how long a batch is expected to take. It grows when one is cut short,
+	// in case that was only slow, and is cleared when a result proves to be blocked.
+	batchTime atomic.Int64
 }
 
 // storeBatch commits results together. If that is refused, it finds the results at
@@ -45,9 +48,14 @@ type resultWriter struct {
 // result goes on by itself in the background, and the next batch need not wait.
 func (w *resultWriter) storeBatch(ctx context.Context, batch []*result) {
 	send := func(part []*result) error {
-		ctx, cancel := context.WithTimeout(ctx, max(minCommitTime, 4*time.Duration(w.roundTrip.Load())))
+		start, limit := time.Now(), max(minCommitTime, 4*time.Duration(max(w.roundTrip.Load(), w.batchTime.Load())))
+		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		return w.send(ctx, part)
+		err := w.send(ctx, part)
+		if len(part) > 1 {
+			w.batchTime.Store(int64(min(time.Since(start), limit/2, w.q.own.Timeout()/4)))
+		}
+		return err
 	}
 	finish := func(part []*result, err error) {
 		if err == nil || ctx.Err() != nil || !refused(err) && !outage(err) {
@@ -86,7 +94,9 @@ func (w *resultWriter) storeBatch(ctx context.Context, batch []*result) {
 func (w *resultWriter) storeSingle(ctx context.Context, r *result) {
 	err := w.singles.Acquire(ctx, 1)
 	if err == nil {
+		blocked := time.AfterFunc(minCommitTime, func() { w.batchTime.Store(0) })
 		err = w.store(ctx, r)
+		blocked.Stop()
 		w.singles.Release(1)
 	}
 	w.done([]*result{r}, err)
