@@ -17,6 +17,10 @@ const (
 	maxCollectionShapes = 300
 )
 
+// allFields is the field path with which a feature requires the indexes of every
+// field of a collection.
+const allFields = "*"
+
 // A queryLog remembers what queries have asked of the indexes. It evicts
 // nothing, because a forgotten query could lose its index to an exemption.
 type queryLog struct {
@@ -29,9 +33,9 @@ type queryLog struct {
 // A queryUse is the part of a queryLog for one collection ID.
 type queryUse struct {
 	needs map[string]indexplan.Need
-	// personal has the top-level fields of queries with a name that looks personal.
-	// Such a query gets no proposed index, but its fields get no exemption either.
-	personal map[string]bool
+	// keep has top-level fields that get no exemption, though no index is proposed
+	// for them: those of a query with a name that looks personal, or allFields.
+	keep map[string]bool
 	// full says that there was no room for some of the queries.
 	full bool
 }
@@ -92,7 +96,7 @@ func (l *queryLog) add(need indexplan.Need) {
 			l.full = true
 			return
 		}
-		use = &queryUse{needs: map[string]indexplan.Need{}, personal: map[string]bool{}}
+		use = &queryUse{needs: map[string]indexplan.Need{}, keep: map[string]bool{}}
 		l.byCollection[id] = use
 		l.bytes += 1000
 	}
@@ -100,7 +104,11 @@ func (l *queryLog) add(need indexplan.Need) {
 		return
 	}
 	roots, personal := topLevelFields(need)
-	if personal && !slices.ContainsFunc(roots, func(root string) bool { return !use.personal[root] }) {
+	keepOnly := personal
+	if fields := need.Fields(); len(fields) == 1 && fields[0].FieldPath == allFields {
+		roots, keepOnly = []string{allFields}, true
+	}
+	if keepOnly && !slices.ContainsFunc(roots, func(root string) bool { return !use.keep[root] }) {
 		return
 	}
 	if l.bytes+size > maxLogBytes || len(use.needs) >= maxCollectionShapes {
@@ -108,12 +116,12 @@ func (l *queryLog) add(need indexplan.Need) {
 		return
 	}
 	l.bytes += size
-	if !personal {
+	if !keepOnly {
 		use.needs[key] = need
 		return
 	}
 	for _, root := range roots {
-		use.personal[root] = true
+		use.keep[root] = true
 	}
 }
 
@@ -149,7 +157,7 @@ func (l *queryLog) fields(collection string) (paths []string, complete bool) {
 	if use == nil {
 		return nil, !l.full
 	}
-	for root := range use.personal {
+	for root := range use.keep {
 		paths = append(paths, root)
 	}
 	for _, need := range use.needs {

@@ -69,13 +69,13 @@ func (a *Advisor) Propose(have indexes.Spec, features ...indexes.Spec) Proposal 
 	p.Needed = indexes.Union(needed...)
 
 	room := maxOverrides - len(indexes.Union(have, p.Needed).Resolve().FieldOverrides)
-	p.Exemptions = a.exemptions(catalog)
+	p.Exemptions = a.exemptions(catalog, p.Needed.Required)
 	p.Exemptions = p.Exemptions[:min(len(p.Exemptions), max(room, 0))]
 	return p
 }
 
 // exemptions returns the exemptions that the traffic allows, the best first.
-func (a *Advisor) exemptions(catalog *indexplan.Catalog) []Exemption {
+func (a *Advisor) exemptions(catalog *indexplan.Catalog, required []indexes.RequiredIndex) []Exemption {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var list []Exemption
@@ -87,6 +87,11 @@ func (a *Advisor) exemptions(catalog *indexplan.Catalog) []Exemption {
 		// An index in the file stands for a query that may not have run.
 		for _, x := range catalog.Composites(coll.name) {
 			used = appendPaths(used, x.Fields)
+		}
+		for _, r := range required {
+			if r.CollectionGroup == coll.name {
+				used = append(used, query.CanonicalPath(r.FieldPath))
+			}
 		}
 		list = exemptionFinder{catalog, coll.name, used}.walk(list, nil, coll.fields)
 	}
@@ -131,7 +136,7 @@ func (x exemptionFinder) walk(list []Exemption, parent []string, fields map[stri
 // no query, no feature and no entry in the index file.
 func (x exemptionFinder) isUnused(path string, has []indexes.FieldIndex) bool {
 	related := func(used string) bool {
-		return used == path || strings.HasPrefix(used, path+".") || strings.HasPrefix(path, used+".")
+		return used == allFields || used == path || strings.HasPrefix(used, path+".") || strings.HasPrefix(path, used+".")
 	}
 	deliberate := func(index indexes.FieldIndex) bool { return index.QueryScope == indexes.CollectionGroup }
 	return len(has) > 0 && !x.catalog.Overridden(x.collection, path) &&

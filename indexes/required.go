@@ -11,8 +11,9 @@ import (
 // Unlike a [FieldOverride], it says nothing about the field's other indexes.
 type RequiredIndex struct {
 	CollectionGroup string
-	FieldPath       string
-	Index           FieldIndex
+	// FieldPath may be "*", for every field of the collection.
+	FieldPath string
+	Index     FieldIndex
 }
 
 // RequireOrder returns the index that a query of one collection reads when it

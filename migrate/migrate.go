@@ -28,6 +28,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -126,6 +127,11 @@ func New(c *firestorex.Client, from, to *firestore.CollectionRef, opts *Options)
 		return nil, wrap(err)
 	}
 	m.opts.Refresh, m.opts.MaxHold = cmp.Or(m.opts.Refresh, defaultRefresh), cmp.Or(m.opts.MaxHold, defaultMaxHold)
+	// The new collection is written long before it is queried, so an advisor must not
+	// take its fields for unused.
+	client.DeclareIndexes(func() indexes.Spec {
+		return indexes.Spec{Required: []indexes.RequiredIndex{indexes.RequireOrder(m.to.ID, "*", indexes.Ascending)}}
+	})
 	return m, nil
 }
 
