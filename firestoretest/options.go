@@ -96,6 +96,8 @@ func (o Options) validate() error {
 		return invalidArgument("Options.HistoryBytes is %d; it must not be negative", o.HistoryBytes)
 	case o.TTLDelay < 0:
 		return invalidArgument("Options.TTLDelay is %v; it must not be negative", o.TTLDelay)
+	case o.NoNetwork && o.Addr != "":
+		return invalidArgument("Options.NoNetwork opens no port, so it cannot have an Addr")
 	case o.Upstream != "" && o.needsStore():
 		return invalidArgument("Options.NoNetwork, Indexes, RequireIndexes, TTLDelay, Enterprise, Load and HistoryBytes are for the embedded store, not for an Upstream")
 	case o.Upstream != "" && upstreamErr != nil:

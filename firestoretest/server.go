@@ -144,7 +144,8 @@ func (s *Server) open(o Options, id string, isolate bool) (backend, error) {
 }
 
 // Addr returns the server's host and port, in the form that
-// FIRESTORE_EMULATOR_HOST takes.
+// FIRESTORE_EMULATOR_HOST takes. With [Options.NoNetwork] it is a name that
+// cannot be dialled.
 func (s *Server) Addr() string { return s.port.tcp.Addr().String() }
 
 // ProjectID returns [Options.ProjectID], or else an ID that no other server has.

@@ -154,6 +154,7 @@ func TestBadOptions(t *testing.T) {
 	for field, opts := range map[string]firestoretest.Options{
 		"Addr":         {Addr: "8080"},
 		"Upstream":     {Upstream: "localhost"},
+		"NoNetwork":    {NoNetwork: true, Addr: ":0"},
 		"MaxStreams":   {MaxStreams: -1},
 		"HistoryBytes": {HistoryBytes: -1},
 		"Load":         {Load: &firestoretest.Load{}, Upstream: "127.0.0.1:1"},
