@@ -12,16 +12,21 @@ import (
 	"github.com/firestorex/firestorex/firestoretest"
 )
 
-func TestShutdownFinishesTheRequestInHand(t *testing.T) {
-	f := newFixture(t)
+// start serves the shop on a free port. served gets the result of serve.
+func (f *fixture) start() (listener net.Listener, shutDown func(), served <-chan error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		t.Fatal(err)
+		f.t.Fatal(err)
 	}
-	ctx, shutDown := context.WithCancel(t.Context())
-	defer shutDown()
-	served := make(chan error)
-	go func() { served <- f.serve(ctx, listener) }()
+	ctx, shutDown := context.WithCancel(f.t.Context())
+	result := make(chan error, 1)
+	go func() { result <- f.serve(ctx, listener) }()
+	return listener, shutDown, result
+}
+
+func TestShutdownFinishesTheRequestInHand(t *testing.T) {
+	f := newFixture(t)
+	listener, shutDown, served := f.start()
 
 	stall := f.db.Inject(firestoretest.Stall(time.Hour).Doc("tenants/acme/orders/none"))
 	go func() {
@@ -49,14 +54,7 @@ func TestShutdownFinishesTheRequestInHand(t *testing.T) {
 
 func TestLiveListFollowsChangesUntilShutdown(t *testing.T) {
 	f := newFixture(t)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	ctx, shutDown := context.WithCancel(t.Context())
-	defer shutDown()
-	served := make(chan error)
-	go func() { served <- f.serve(ctx, listener) }()
+	listener, shutDown, served := f.start()
 
 	response, err := http.Get("http://" + listener.Addr().String() + "/tenants/acme/live/products?category=home")
 	if err != nil {
