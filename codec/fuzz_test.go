@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"net/netip"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -74,32 +75,50 @@ func FuzzUnmarshal(f *testing.F) {
 	for _, v := range []any{inner, outer, object{"int": 1.0, "Amount": object{}, "UUID": []int{1}, "Any": firestore.BSONInt32(1)}} {
 		f.Add(wire.Packed(must(defaultCodec.Set(docName, v)).GetUpdate()))
 	}
-	f.Fuzz(func(t *testing.T, entries []byte) {
-		doc := packed(entries)
-		var typed everything
-		var untyped object
-		typedErr, untypedErr := codec.Unmarshal(doc, &typed), codec.Unmarshal(doc, &untyped)
-		for _, err := range []error{typedErr, untypedErr} {
-			if _, ok := errors.AsType[*codec.DecodeError](err); err != nil && !ok {
-				t.Fatalf("the error %v is not a DecodeError", err)
-			}
+	f.Fuzz(checkDecodesOrFails)
+}
+
+// The fuzzer is slow to start, so every run of the tests also damages a document at random.
+func TestRandomlyDamagedDocuments(t *testing.T) {
+	inner, outer := newEverything(), newEverything()
+	outer.Next, outer.List = &inner, []everything{inner}
+	whole := wire.Packed(must(defaultCodec.Set(docName, outer)).GetUpdate())
+	forEachSeed(t, func(g *generator, _ string) {
+		entries := bytes.Clone(whole)
+		for range 1 + g.IntN(3) {
+			entries[g.IntN(len(entries))] = byte(g.Uint32())
 		}
-		wire.Field(doc, []string{"Next", "Labels", "a"})
-		if typedErr == nil { // what was read can be written again, unless it is too deep for the service
-			if _, err := defaultCodec.Set(docName, &typed); err != nil && !strings.Contains(err.Error(), "deep") {
-				t.Errorf("cannot store what was read: %v", err)
-			}
+		checkDecodesOrFails(t, entries)
+	})
+}
+
+func checkDecodesOrFails(t *testing.T, entries []byte) {
+	doc := packed(entries)
+	var typed everything
+	var untyped object
+	typedErr, untypedErr := codec.Unmarshal(doc, &typed), codec.Unmarshal(doc, &untyped)
+	for _, err := range []error{typedErr, untypedErr} {
+		if _, ok := errors.AsType[*codec.DecodeError](err); err != nil && !ok {
+			t.Fatalf("the error %v is not a DecodeError", err)
 		}
-		if untypedErr == nil { // what was read survives another round trip
-			if w, err := defaultCodec.Set(docName, untyped); err == nil {
-				var again object
-				if err := codec.Unmarshal(w.GetUpdate(), &again); err != nil {
-					t.Fatal(err)
-				}
+	}
+	wire.Field(doc, []string{"Next", "Labels", "a"})
+	if typedErr == nil { // what was read can be written again, unless it is too deep for the service
+		if _, err := defaultCodec.Set(docName, &typed); err != nil && !strings.Contains(err.Error(), "deep") {
+			t.Errorf("cannot store what was read: %v", err)
+		}
+	}
+	if untypedErr == nil { // what was read survives another round trip
+		if w, err := defaultCodec.Set(docName, untyped); err == nil {
+			var again object
+			if err := codec.Unmarshal(w.GetUpdate(), &again); err != nil {
+				t.Fatal(err)
+			}
+			if !reflect.DeepEqual(again, untyped) {
 				checkEqual(t, "after a round trip", again, untyped, cmpopts.EquateNaNs(), cmpopts.EquateApproxTime(time.Microsecond))
 			}
 		}
-	})
+	}
 }
 
 func lengthPrefixed(number protowire.Number, parts ...[]byte) []byte {

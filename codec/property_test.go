@@ -86,7 +86,11 @@ func (g *generator) value(t reflect.Type) reflect.Value {
 	v := reflect.New(t).Elem()
 	for _, values := range leaves {
 		if reflect.TypeOf(values[0]) == t {
-			v.Set(reflect.ValueOf(pick(g, values...)))
+			leaf := pick(g, values...)
+			if message, ok := leaf.(proto.Message); ok { // marshalling writes to a message, and tests run side by side
+				leaf = proto.Clone(message)
+			}
+			v.Set(reflect.ValueOf(leaf))
 			return v
 		}
 	}
