@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -144,12 +145,14 @@ func TestDeleteQueryCountsDeletesWhoseReplyWasLost(t *testing.T) {
 }
 
 func TestDeleteDocumentReportsTheServersCode(t *testing.T) {
-	srv, _ := setUp(t)
-	c := srv.ClientWithConfig(t, firestorex.Config{Timeout: time.Second})
-	srv.Inject(firestoretest.Reject(codes.Unavailable))
-	if _, err := bulk.DeleteDocument(t.Context(), c, c.Doc("users/a"), nil); status.Code(err) != codes.Unavailable {
-		t.Errorf("DeleteDocument in an outage = %v", err)
-	}
+	synctest.Test(t, func(t *testing.T) {
+		srv := firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true})
+		c := srv.Client(t)
+		srv.Inject(firestoretest.Reject(codes.Unavailable))
+		if _, err := bulk.DeleteDocument(t.Context(), c, c.Doc("users/a"), nil); status.Code(err) != codes.Unavailable {
+			t.Errorf("DeleteDocument in an outage = %v", err)
+		}
+	})
 }
 
 func TestDeleteQueryCountsNestedResultsOnce(t *testing.T) {
