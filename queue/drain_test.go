@@ -80,7 +80,7 @@ func TestDrainStepsOverEachDeletedItemOnce(t *testing.T) {
 	srv := firestoretest.NewWithOptions(t, &firestoretest.Options{Load: &firestoretest.Load{DocumentWrites: -1, SequentialWrites: -1, ColdWrites: -1}})
 	f := fixtureOn(t, srv)
 	f.seed(n)
-	f.drain(f.open(&queue.Options{FetchAhead: 50}), succeed)
+	f.drain(f.open(&queue.Options{FetchAhead: 50, Sweep: time.Hour}), succeed)
 	if stepped := srv.LoadStats().SteppedOver; stepped < n || stepped > n+100 {
 		t.Errorf("scans stepped over %d entries for %d items", stepped, n)
 	}
