@@ -133,7 +133,7 @@ func (w world) bypass(path string, data fields) {
 
 func (w world) contents(collection string) contents {
 	w.Helper()
-	snaps, err := w.client.Collection(collection).Documents(w.Context()).GetAll()
+	snaps, err := w.client.Collection(collection).OrderBy(firestore.DocumentID, firestore.Asc).Documents(w.Context()).GetAll()
 	w.must(err)
 	docs := contents{}
 	for _, snap := range snaps {

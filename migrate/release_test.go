@@ -5,12 +5,12 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/firestorex/firestorex/internal/releasetest"
+	"github.com/firestorex/firestorex/internal/release"
 	"github.com/firestorex/firestorex/migrate"
 )
 
 func TestMigrationLeftByTheFirstReleaseIsFinished(t *testing.T) {
-	program := releasetest.Build(t)
+	program := release.Build(t, "testdata/release")
 	for _, phase := range []migrate.Phase{
 		migrate.Surveying, migrate.Copying, migrate.Shifting, migrate.Verifying, migrate.Finished, migrate.Retired, migrate.RolledBack,
 	} {
