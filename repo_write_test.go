@@ -43,7 +43,7 @@ func testPatch[T any](t *testing.T, rpcs int, as func(contact) T) {
 	patch := as(contact{Name: "ignored", Address: postalAddress{City: "new"}})
 	srv.ResetUsage()
 	patched, err := repo.Patch(ctx, "a", patch, first.Version, "Phone", "Address.City")
-	if used := srv.Usage(); err != nil || int(used.RPCs) != rpcs {
+	if used := srv.Usage(); err != nil || used.RPCs != rpcs {
 		t.Fatalf("Patch = %v, after %+v", err, used)
 	}
 	if diff := cmp.Diff(getDoc(t, repo, "a"), patched, cmp.AllowUnexported(trackedContact{})); diff != "" {
@@ -62,7 +62,7 @@ func testPatch[T any](t *testing.T, rpcs int, as func(contact) T) {
 	wantRepoError(t, errOf(repo.Patch(ctx, "gone", patch, first.Version, "Name")), firestorex.ErrConflict, codes.FailedPrecondition)
 	wantRepoError(t, errOf(repo.Patch(ctx, "gone", patch, "", "Name")), firestorex.ErrNotFound, codes.NotFound)
 	wantRepoError(t, errOf(repo.Patch(ctx, "a", patch, "junk", "Name")), nil, codes.InvalidArgument)
-	wantRepoError(t, errOf(repo.Patch(ctx, "a", patch, "", "Nmae")), nil, codes.InvalidArgument)
+	wantRepoError(t, errOf(repo.Patch(ctx, "a", patch, "", "Nickname")), nil, codes.InvalidArgument)
 	wantRepoError(t, errOf(repo.Patch(ctx, "a", patch, "")), nil, codes.InvalidArgument)
 	wantRepoError(t, errOf(repo.Patch(ctx, "a", patch, "", "Name")), nil, codes.OK)
 
