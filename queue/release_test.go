@@ -5,42 +5,17 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/firestorex/firestorex/internal/release"
 	"github.com/firestorex/firestorex/queue"
 )
 
-const (
-	// releaseVariable turns on the tests that build release 0.1.0 from the repository's history.
-	releaseVariable = "FIRESTOREX_TEST_RELEASE"
-	releaseCommit   = "b1219f3"
-)
-
-// buildRelease returns the path of testdata/release, built with that release's code.
-func buildRelease(t *testing.T) string {
-	dir := t.TempDir()
-	run := func(in, name string, args ...string) {
-		cmd := exec.CommandContext(t.Context(), name, args...)
-		cmd.Dir = in
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Fatalf("%s: %v\n%s", name, err, out)
-		}
-	}
-	run("..", "git", "archive", "-o", filepath.Join(dir, "source.tar"), releaseCommit)
-	run(dir, "tar", "-xf", "source.tar")
-	if err := os.CopyFS(filepath.Join(dir, "release"), os.DirFS("testdata/release")); err != nil {
-		t.Fatal(err)
-	}
-	run(dir, "go", "build", "-buildvcs=false", "-o", "consumer", "./release")
-	return filepath.Join(dir, "consumer")
-}
-
-// startRelease runs that program. ended gives the error that its Run returned.
+// startRelease runs the program in testdata/release. ended gives the error that its Run returned.
 func (f *fixture) startRelease(program string) (stop func(), ended <-chan string) {
 	cmd := exec.CommandContext(f.ctx, program, f.srv.ProjectID())
 	cmd.Env = append(os.Environ(), "FIRESTORE_EMULATOR_HOST="+f.srv.Addr())
@@ -57,10 +32,7 @@ func (f *fixture) startRelease(program string) (stop func(), ended <-chan string
 }
 
 func TestTheFirstRelease(t *testing.T) {
-	if os.Getenv(releaseVariable) == "" {
-		t.Skipf("set %s to build and run release 0.1.0", releaseVariable)
-	}
-	program := buildRelease(t)
+	program := release.Build(t, "testdata/release")
 	t.Run("its queue is taken over whole", func(t *testing.T) { testTakeOver(setup(t), program) })
 	t.Run("its consumer runs beside ours", func(t *testing.T) { testSideBySide(setup(t), program) })
 }
