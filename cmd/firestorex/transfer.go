@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -73,13 +74,13 @@ func (c *importCommand) Run(ctx context.Context, s *session) error {
 		input = file
 	}
 	if c.DryRun {
-		total, err := transfer.Validate(input)
+		total, err := validate(ctx, s, input)
 		if err != nil {
 			return err
 		}
 		return s.printf(dryRunResult{total, true}, "The file is well formed, and holds %s.", counted(total, "document"))
 	}
-	total, err := validateAndRewind(input)
+	total, err := validateAndRewind(ctx, s, input)
 	if err != nil {
 		return fmt.Errorf("nothing was imported: %w", err)
 	}
@@ -91,9 +92,25 @@ func (c *importCommand) Run(ctx context.Context, s *session) error {
 	return c.store(ctx, s, input, total)
 }
 
+// validate is [transfer.Validate] with a progress bar, and stops when ctx ends.
+func validate(ctx context.Context, s *session, input io.Reader) (documents int, err error) {
+	bar := s.startProgress("checking the file", unknownTotal)
+	defer bar.clear()
+	lines := 0
+	return transfer.Validate(io.TeeReader(input, writerFunc(func(text []byte) (int, error) {
+		lines += bytes.Count(text, []byte("\n"))
+		bar.set(lines)
+		return len(text), context.Cause(ctx)
+	})))
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
 // validateAndRewind checks a whole file before any of it is stored, and counts its
 // documents. A pipe can be read only once, so its total is unknown.
-func validateAndRewind(input io.Reader) (total int, err error) {
+func validateAndRewind(ctx context.Context, s *session, input io.Reader) (total int, err error) {
 	file, ok := input.(io.Seeker)
 	if !ok {
 		return unknownTotal, nil
@@ -102,7 +119,7 @@ func validateAndRewind(input io.Reader) (total int, err error) {
 	if err != nil {
 		return unknownTotal, nil //nolint:nilerr // it is a pipe
 	}
-	if total, err = transfer.Validate(input); err == nil {
+	if total, err = validate(ctx, s, input); err == nil {
 		_, err = file.Seek(start, io.SeekStart)
 	}
 	return total, err
@@ -150,7 +167,7 @@ func (c *importCommand) store(ctx context.Context, s *session, input io.Reader, 
 	if stats.Existing > 0 {
 		rows = append(rows, row{fmt.Sprintf("Skipped %s that already existed; --overwrite would replace them.", counted(stats.Existing, "document"))})
 	}
-	if ctx.Err() != nil {
+	if err != nil && ctx.Err() != nil {
 		err = errors.New("interrupted; run the import again to finish it")
 	}
 	if failed, ok := errors.AsType[*transfer.ImportError](err); ok {

@@ -138,11 +138,15 @@ func (r *reader) parse(line []byte) (*pb.Document, error) {
 	switch {
 	case !utf8.Valid(line):
 		return nil, errors.New("the line is not UTF-8")
+	case notJSON && bytes.Contains(line, []byte("}\r{")):
+		return nil, errors.New("the lines end with CR alone; save the file with LF or CRLF")
 	case notJSON:
-		return nil, fmt.Errorf("the line is not one whole JSON object; see byte %d", syntax.Offset)
-	case err == nil && m.Format == formatName:
+		return nil, fmt.Errorf("the line is not one whole JSON object, as JSON Lines requires; see byte %d", syntax.Offset)
+	case m.Format == formatName && err != nil:
+		return nil, errors.New("the header's version must be a whole number, such as 1")
+	case m.Format == formatName:
 		return nil, r.begin(m)
-	case err == nil && m.End && len(doc.GetName()) == 0:
+	case err == nil && m.End && doc.GetName() == "":
 		r.awaitingEnd = false
 		return nil, nil
 	default:
@@ -206,17 +210,31 @@ func checkPath(path string) error {
 	return nil
 }
 
-var protojsonColumn = regexp.MustCompile(`\(line 1:(\d+)\)`)
+// protojsonError splits an error of protojson into its column and its problem.
+var protojsonError = regexp.MustCompile(`\(line 1:(\d+)\): (.*)`)
+
+// problems rewords what protojson says, by how that starts.
+var problems = []struct{ start, text string }{
+	{"unknown field", "this key is not one that the format has here"},
+	{"duplicate", "this key is given twice"},
+	{"invalid google.protobuf.Timestamp", "a timestamp must be written like 2030-01-02T03:04:05Z or 2030-01-02T03:04:05.5+01:00"},
+	{"invalid value for", "the value is not of its stated type"},
+}
 
 // describe rewords an error of protojson, whose own text quotes the input.
 func describe(err error) error {
-	problem := `expected a document such as {"name":"users/ada","fields":{"born":{"integerValue":"1815"}}}, ` +
-		"with each key once and each value of its stated type"
-	if strings.Contains(err.Error(), "recursion depth") {
-		problem = "the values are nested deeper than Firestore allows"
+	const expected = `expected a document such as {"name":"users/ada","fields":{"born":{"integerValue":"1815"}}}`
+	parts := protojsonError.FindStringSubmatch(err.Error())
+	switch {
+	case parts == nil && strings.Contains(err.Error(), "recursion depth"):
+		return errors.New("the values are nested deeper than Firestore allows")
+	case parts == nil:
+		return errors.New(expected)
 	}
-	if column := protojsonColumn.FindStringSubmatch(err.Error()); column != nil {
-		return fmt.Errorf("column %s: %s", column[1], problem)
+	for _, p := range problems {
+		if strings.HasPrefix(parts[2], p.start) {
+			return fmt.Errorf("column %s: %s", parts[1], p.text)
+		}
 	}
-	return errors.New(problem)
+	return fmt.Errorf("column %s: %s", parts[1], expected)
 }
