@@ -69,8 +69,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	s := &session{globalFlags: line.globalFlags, stdin: stdin, stdout: stdout, stderr: stderr}
 	defer s.close()
 	if err := command.Run(s); err != nil {
-		text := strings.TrimPrefix(strings.ReplaceAll(err.Error(), "\n", "; "), "firestorex: ")
-		fmt.Fprintf(stderr, "firestorex: %s\n", printable.Text(text))
+		s.notef("firestorex: %s", strings.TrimPrefix(errorText(err), "firestorex: "))
 		return exitFailure
 	}
 	return 0

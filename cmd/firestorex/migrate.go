@@ -80,9 +80,11 @@ func (*migrateListCommand) Run(ctx context.Context, s *session) error {
 	return s.print(result, rows...)
 }
 
-func phaseOrError(phase migrate.Phase, err error) string { return cmp.Or(errorText(err), string(phase)) }
-func outOf(part, total int) string                       { return fmt.Sprintf("%d of %d", part, total) }
-func percent(n int) string                               { return fmt.Sprintf("%d%%", n) }
+func phaseOrError(phase migrate.Phase, err error) string {
+	return cmp.Or(errorText(err), string(phase))
+}
+func outOf(part, total int) string { return fmt.Sprintf("%d of %d", part, total) }
+func percent(n int) string         { return fmt.Sprintf("%d%%", n) }
 
 // migrationArgument names one migration.
 type migrationArgument struct {

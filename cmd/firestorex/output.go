@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -75,12 +76,15 @@ func counted(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-// errorText returns the text of err, or "" if it is nil.
+// rpcPrefix matches the words that gRPC puts around a status code.
+var rpcPrefix = regexp.MustCompile(`rpc error: code = (\w+) desc =`)
+
+// errorText returns the text of err on one line, or "" if it is nil.
 func errorText(err error) string {
 	if err == nil {
 		return ""
 	}
-	return err.Error()
+	return rpcPrefix.ReplaceAllString(strings.ReplaceAll(err.Error(), "\n", "; "), "$1:")
 }
 
 func isTerminal(stream any) bool {

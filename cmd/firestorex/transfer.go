@@ -9,8 +9,6 @@ import (
 	"os"
 	"time"
 
-	"google.golang.org/grpc/status"
-
 	"github.com/firestorex/firestorex/transfer"
 )
 
@@ -172,7 +170,7 @@ func (c *importCommand) store(ctx context.Context, s *session, input io.Reader, 
 	}
 	if failed, ok := errors.AsType[*transfer.ImportError](err); ok {
 		for i, f := range failed.Failures {
-			cause := status.Convert(f.Err).Message()
+			cause := errorText(f.Err)
 			if result.Failures = append(result.Failures, lineFailure{f.Line, cause}); i < maxFailuresShown {
 				rows = append(rows, row{fmt.Sprintf("line %d: %s", f.Line, cause)})
 			}
