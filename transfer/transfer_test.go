@@ -244,3 +244,17 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 		t.Errorf("%d calls were sent", len(calls))
 	}
 }
+
+func TestImportKeepsTheClientsUniqueFieldsUnique(t *testing.T) {
+	t.Parallel()
+	_, c := start(t)
+	type user struct {
+		N int `firestore:"n" firestorex:"unique"`
+	}
+	must(firestorex.NewRepo[user](c, "users"))
+	load(t, c, file(1, "users/a"), nil)
+	stats, err := transfer.Import(t.Context(), c, strings.NewReader(file(1, "users/a", "users/b")+file(2, "users/c")), nil)
+	if !errors.Is(err, firestorex.ErrDuplicate) || stats != (transfer.ImportStats{Written: 1, Existing: 1, Failed: 1}) {
+		t.Errorf("got %+v, %v", stats, err)
+	}
+}
