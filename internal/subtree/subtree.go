@@ -106,16 +106,22 @@ func NamesOnly() *pb.StructuredQuery_Projection {
 	return &pb.StructuredQuery_Projection{Fields: []*pb.StructuredQuery_FieldReference{{FieldPath: firestore.DocumentID}}}
 }
 
-func (r Range) scan(ctx context.Context, c *core.Client, fields *pb.StructuredQuery_Projection, opts *core.ScanOptions) iter.Seq2[core.Page, error] {
-	q := &pb.StructuredQuery{
+// Query returns the query for these fields of the documents in r, or for all
+// fields if that is nil, and the name that it runs under. It has no order yet.
+func (r Range) Query(fields *pb.StructuredQuery_Projection) (parent string, q *pb.StructuredQuery) {
+	return r.parent, &pb.StructuredQuery{
 		Select:  fields,
 		From:    []*pb.StructuredQuery_CollectionSelector{{AllDescendants: true}},
 		StartAt: r.from,
 		EndAt:   r.to,
 	}
+}
+
+func (r Range) scan(ctx context.Context, c *core.Client, fields *pb.StructuredQuery_Projection, opts *core.ScanOptions) iter.Seq2[core.Page, error] {
+	parent, q := r.Query(fields)
 	prefix := r.root + "/"
 	return func(yield func(core.Page, error) bool) {
-		for page, err := range c.Own().Scan(stale.Strong(ctx), r.parent, q, opts) {
+		for page, err := range c.Own().Scan(stale.Strong(ctx), parent, q, opts) {
 			for _, doc := range page.Docs {
 				// Callers delete what is listed, so a server's mistake must go no further.
 				if !strings.HasPrefix(doc.GetName(), prefix) {
