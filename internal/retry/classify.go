@@ -68,6 +68,14 @@ func Throttled(err error) bool {
 	return status.Code(err) == codes.ResourceExhausted && !oversized(err)
 }
 
+// TooSlow reports whether err, which ended a query that ran this long without a result,
+// says that the server allows a query no more time. Another run would end the same way.
+func TooSlow(err error, ran time.Duration) bool {
+	code := status.Code(err)
+	return ran >= DefaultTimeout/2 && !TimedOut(err) &&
+		(code == codes.DeadlineExceeded || code == codes.Unavailable && mentions(err, "query timed out"))
+}
+
 // Rejected reports whether err blames the content or size of a request, so that
 // a smaller request may succeed.
 func Rejected(err error) bool {

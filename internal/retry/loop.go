@@ -27,6 +27,7 @@ const (
 type Loop struct {
 	policy     *Policy
 	streamRead bool
+	unbounded  bool                        // an attempt may wait for its reply for ever
 	waits      *backoff.ExponentialBackOff // nil until an attempt fails
 	since      time.Time                   // when progress stopped
 	last       error                       // the latest failure
@@ -39,18 +40,27 @@ type Loop struct {
 func (p *Policy) Loop() Loop { return Loop{policy: p} }
 
 // StreamLoop is [Policy.Loop] for a get, a query or an aggregation. The official
-// SDK waits for those for ever, and reports RESOURCE_EXHAUSTED at once.
-func (p *Policy) StreamLoop() Loop { return Loop{policy: p, streamRead: true} }
+// SDK waits for those for ever, and reports RESOURCE_EXHAUSTED at once. One that is
+// made for a write waits no longer than the write would.
+func (p *Policy) StreamLoop(forWrite bool) Loop {
+	return Loop{policy: p, streamRead: true, unbounded: !forWrite && p.TimeoutIsDefault()}
+}
 
 // Progress records that the call got somewhere, which renews its time and its waits.
 func (l *Loop) Progress() {
 	if l.failures > 0 {
-		*l = Loop{policy: l.policy, streamRead: l.streamRead}
+		*l = Loop{policy: l.policy, streamRead: l.streamRead, unbounded: l.unbounded}
 	}
 }
 
 // Failures counts the attempts that failed since the last progress.
 func (l *Loop) Failures() int { return l.failures }
+
+// HasUsedShare reports whether a call that has neither a deadline nor a timeout of the
+// user's choosing has been failing for one nth of the default timeout.
+func (l *Loop) HasUsedShare(ctx context.Context, n int) bool {
+	return l.policy.TimeoutIsDefault() && l.remaining(ctx) <= DefaultTimeout-DefaultTimeout/time.Duration(n)
+}
 
 // Excuse takes d, which the call did not spend on failing, off its time.
 func (l *Loop) Excuse(d time.Duration) { l.since = l.since.Add(d) }
@@ -61,7 +71,7 @@ func (l *Loop) Renew() { l.since = time.Now() }
 // AttemptTimeout returns how long the next attempt may go without progress, or zero
 // for no bound. Even the last gets a fair share, since a write that is cut is in doubt.
 func (l *Loop) AttemptTimeout(ctx context.Context) time.Duration {
-	if _, ok := ctx.Deadline(); ok || l.streamRead && l.policy.TimeoutIsDefault() {
+	if _, ok := ctx.Deadline(); ok || l.unbounded {
 		return 0
 	}
 	return max(l.remaining(ctx), l.policy.MinAttemptTimeout())

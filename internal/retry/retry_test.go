@@ -59,7 +59,7 @@ func TestLoopsEnd(t *testing.T) {
 		}{
 			"an outage, by the timeout":        {policy.Loop(), codes.Unavailable, 8 * time.Second, 10 * time.Second},
 			"a throttled write, likewise":      {policy.Loop(), codes.ResourceExhausted, 8 * time.Second, 10 * time.Second},
-			"a throttled read, soon":           {policy.StreamLoop(), codes.ResourceExhausted, time.Second, 3 * time.Second},
+			"a throttled read, soon":           {policy.StreamLoop(false), codes.ResourceExhausted, time.Second, 3 * time.Second},
 			"a server's fault, after a few":    {policy.Loop(), codes.Internal, time.Millisecond, time.Second},
 			"a caller's mistake, with no wait": {policy.Loop(), codes.InvalidArgument, 0, 0},
 		} {

@@ -21,6 +21,9 @@ var (
 	bulkWriteRetries = []codes.Code{codes.Unavailable, codes.ResourceExhausted, codes.Aborted}
 )
 
+// GetAttempts is how many times the SDK's Get makes its call.
+const GetAttempts = 5
+
 // MaskForGet returns the error to give the SDK's Get or GetAll outside a transaction.
 // That includes the end of the caller's time, for which the SDK would return the
 // context's bare error. It has no status code either, and loses what the server last said.

@@ -53,14 +53,14 @@ func (f facade) NewStream(ctx context.Context, desc *grpc.StreamDesc, path strin
 	// Listen and Write resume by token, which is their caller's business, so they bypass
 	// the chain. So does a stream that we do not know, which is treated as one that writes.
 	ctx = rpc.WithDatabaseHeader(ctx, f.t.database)
-	open := func(ctx context.Context, onSilence func()) (grpc.ClientStream, error) {
+	open := func(ctx context.Context, onSilence func()) (grpc.ClientStream, *rpc.Link, error) {
 		return f.t.pool.OpenDuplex(ctx, desc, path, options, onSilence)
 	}
 	var stream grpc.ClientStream
 	var err error
 	if path == "/"+pb.Firestore_ServiceDesc.ServiceName+"/Listen" {
 		stream, err = read.OpenListener(ctx, f.forSDK, open)
-	} else if stream, err = open(ctx, nil); err == nil {
+	} else if stream, _, err = open(ctx, nil); err == nil {
 		stream = write.Duplex(stream)
 	}
 	if err != nil {

@@ -162,3 +162,35 @@ func TestLostBatchIsLookedForWithOneRead(t *testing.T) {
 	})...))
 	equal(r, "stored", fmt.Sprint(r.stored(r.c.Doc("bulk/2")), r.stored(r.c.Doc("bulk/3"))), "102 -7")
 }
+
+//nolint:staticcheck // batches are still a route for writes
+func TestBatchThatWritesOneDocumentTwice(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	ref := r.c.Doc("c/d")
+	stored := func() string {
+		snap, err := ref.Get(r.ctx)
+		r.ok(err)
+		return fmt.Sprint(snap.Data())
+	}
+
+	// The merged field is there already, but the delete has yet to remove the other.
+	_, err := ref.Set(r.ctx, data{"n": 1, "other": 2})
+	r.ok(err)
+	r.srv.Inject(dropCommit)
+	_, err = r.c.Batch().Delete(ref).Set(ref, data{"n": 1}, firestore.MergeAll).Commit(r.ctx)
+	r.ok(err)
+	equal(r, "after a delete and a merge", stored(), "map[n:1]")
+
+	// These give another order when they are applied again.
+	r.srv.Inject(loseCommit)
+	_, err = r.c.Batch().Set(ref, data{"tags": firestore.ArrayRemove("a")}, firestore.MergeAll).
+		Set(ref, data{"tags": firestore.ArrayUnion("a", "b")}, firestore.MergeAll).Commit(r.ctx)
+	equal(r, "after a remove and a union", stored(), "map[n:1 tags:[a b]]")
+	r.unknown(err)
+
+	// The document is absent as it would be afterwards, but the update needs it.
+	r.srv.Inject(dropCommit)
+	missing := r.c.Doc("c/missing")
+	_, err = r.c.Batch().Update(missing, []firestore.Update{{Path: "n", Value: 1}}).Delete(missing).Commit(r.ctx)
+	equal(r, "an update of nothing fails", err != nil, true)
+}

@@ -85,6 +85,7 @@ func (w world) randomProgram(random *rand.Rand) program {
 func (w world) trace(t *testing.T, p program, connect func(*rig) client) (tr trace) {
 	w.run(t, func(r *rig) {
 		equal(r, "setup", p.Setup.run(r.ctx, r.c, "docs"), result{})
+		time.Sleep(w.ticks(100))
 		c := connect(r)
 		for range p.WarmUps {
 			op{Kind: "get"}.run(r.ctx, c, "other")
@@ -95,6 +96,7 @@ func (w world) trace(t *testing.T, p program, connect func(*rig) client) (tr tra
 		if p.Rival {
 			others.Go(func() {
 				for i := range 6 {
+					time.Sleep(w.ticks(3))
 					_, _ = r.c.Doc(fmt.Sprint("docs/", i%2)).Update(r.ctx, []firestore.Update{{Path: "rival", Value: i}})
 				}
 			})
@@ -131,6 +133,8 @@ func TestParityWithTheOfficialClient(t *testing.T) {
 			inStep = inStep && theirs.results[i] == want
 			switch got := ours.results[i]; {
 			case got.Unknown && p.Fault.breaks() && slices.Contains(exactKinds, o.Kind):
+				return
+			case got.Unknown && p.Fault.breaks() && !w.fakeClock: // other writes may have come too close to tell their order
 				return
 			case !got.expected() && !theirs.results[i].expected():
 				return

@@ -136,7 +136,7 @@ func (l *link) dialOptions(network dialFunc) []grpc.DialOption {
 		grpc.WithStaticConnWindowSize(32 << 20),
 		grpc.WithReadBufferSize(256 << 10),
 		grpc.WithWriteBufferSize(256 << 10),
-		grpc.WithStatsHandler(trailerWatcher{}),
+		grpc.WithStatsHandler(frameWatcher{&l.Link}),
 	}
 	if network == nil {
 		return options

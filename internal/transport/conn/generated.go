@@ -14,16 +14,13 @@ import (
 	"github.com/googleapis/gax-go/v2"
 	"google.golang.org/api/googleapi"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/firestorex/firestorex/internal/retry"
-	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/transport/rpc"
 )
 
@@ -37,7 +34,6 @@ func SendThrough(ctx context.Context, client *apiv1.Client, c rpc.Call) rpc.Stre
 	md.Delete(rpc.ParamsHeader) // the client adds its own
 	ctx = metadata.NewOutgoingContext(ctx, md)
 	once := gax.WithRetry(nil)
-	var reached peer.Peer
 	var reply proto.Message
 	var err error
 	switch request := rpc.Unpacked(c.Request).(type) {
@@ -56,8 +52,9 @@ func SendThrough(ctx context.Context, client *apiv1.Client, c rpc.Call) rpc.Stre
 	case *pb.RollbackRequest:
 		reply, err = c.Method.NewReply(), client.Rollback(ctx, request, once)
 	case *pb.CommitRequest:
-		reply, err = client.Commit(ctx, request, once, gax.WithGRPCOptions(grpc.Peer(&reached)))
-		if err = retry.Unencodable(err); err != nil && reached.Addr == nil && !sdk.IsREST(client) {
+		proof := sendProof{intercepted: true}
+		reply, err = client.Commit(ctx, request, once, gax.WithGRPCOptions(proof.addTo(nil)...))
+		if err = retry.Unencodable(err); err != nil && proof.unsent() {
 			err = retry.Unsent(err)
 		}
 	default:

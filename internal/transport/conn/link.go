@@ -84,19 +84,31 @@ func (s *slot) release() {
 
 type slotKey struct{}
 
-// A trailerWatcher releases a stream's slot when the server ends the stream. gRPC
-// tells of that in no other way until the consumer has read every reply, and one
-// that takes the first result of a query often never does.
-type trailerWatcher struct{}
+// framingBytes is more than HTTP/2 and TLS add to a small message or a set of headers.
+const framingBytes = 64
 
-func (trailerWatcher) HandleRPC(ctx context.Context, event stats.RPCStats) {
-	if _, ended := event.(*stats.InTrailer); ended {
+// A frameWatcher counts what has come in whole on a link. It also releases a stream's
+// slot when the server ends the stream. gRPC tells of that in no other way until the
+// consumer has read every reply, and one that takes the first result of a query often
+// never does.
+type frameWatcher struct{ link *rpc.Link }
+
+func (w frameWatcher) HandleRPC(ctx context.Context, event stats.RPCStats) {
+	switch event := event.(type) {
+	case *stats.InHeader:
+		w.count(event.WireLength)
+	case *stats.InPayload:
+		w.count(event.WireLength)
+	case *stats.InTrailer:
+		w.count(event.WireLength)
 		if s, ok := ctx.Value(slotKey{}).(*slot); ok {
 			s.release()
 		}
 	}
 }
 
-func (trailerWatcher) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context   { return ctx }
-func (trailerWatcher) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context { return ctx }
-func (trailerWatcher) HandleConn(context.Context, stats.ConnStats)                       {}
+func (w frameWatcher) count(bytes int) { w.link.BytesOfWhole.Add(int64(bytes + framingBytes)) }
+
+func (frameWatcher) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context   { return ctx }
+func (frameWatcher) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context { return ctx }
+func (frameWatcher) HandleConn(context.Context, stats.ConnStats)                       {}

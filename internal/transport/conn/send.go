@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sync/atomic"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc"
@@ -79,33 +80,51 @@ func (p *Pool) Send(ctx context.Context, c rpc.Call) rpc.Stream {
 }
 
 func (l *link) invoke(ctx context.Context, c rpc.Call, options []grpc.CallOption) (proto.Message, error) {
-	var reached peer.Peer
+	proof := sendProof{intercepted: l.intercepted}
 	reply := c.Method.NewReply()
 	l.waiting.Add(1)
-	err := l.conn.Invoke(ctx, c.Method.Path, c.Request, reply, append(options, grpc.Peer(&reached))...)
+	err := l.conn.Invoke(ctx, c.Method.Path, c.Request, reply, proof.addTo(options)...)
 	l.waiting.Add(-1)
 	l.Replies.Add(1)
 	if got, ok := reply.(*pb.BatchGetDocumentsResponse); err == nil || ok && got.GetResult() != nil {
 		return reply, nil // the answer came, however its stream ended
 	}
-	if err = retry.Unencodable(err); reached.Addr == nil {
+	if err = retry.Unencodable(err); proof.unsent() {
 		return nil, l.unsent(err)
 	}
 	return nil, err
 }
 
-// OpenDuplex opens a stream that goes both ways, such as a listener. onSilence, unless
-// nil, is called if its connection goes silent.
-func (p *Pool) OpenDuplex(ctx context.Context, desc *grpc.StreamDesc, path string, options []grpc.CallOption, onSilence func()) (grpc.ClientStream, error) {
+// A sendProof finds out whether a unary call that failed had left the process. gRPC tells
+// that through the call's options, which an interceptor may not have passed on.
+type sendProof struct {
+	intercepted bool
+	peer        peer.Peer
+	passedOn    atomic.Bool
+}
+
+func (p *sendProof) addTo(options []grpc.CallOption) []grpc.CallOption {
+	if p.intercepted {
+		options = append(options, grpc.OnFinish(func(error) { p.passedOn.Store(true) }))
+	}
+	return append(options, grpc.Peer(&p.peer))
+}
+
+func (p *sendProof) unsent() bool { return p.peer.Addr == nil && (!p.intercepted || p.passedOn.Load()) }
+
+// OpenDuplex opens a stream that goes both ways, such as a listener, and tells which
+// connection carries it. onSilence, unless nil, is called if that goes silent.
+func (p *Pool) OpenDuplex(ctx context.Context, desc *grpc.StreamDesc, path string, options []grpc.CallOption, onSilence func()) (grpc.ClientStream, *rpc.Link, error) {
 	l, err := p.take(p.dial != nil)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	s := &slot{link: l}
 	if onSilence != nil {
 		s.stopSilence = context.AfterFunc(l.alive.Load().Context, onSilence)
 	}
-	return s.open(ctx, desc, path, slices.Clip(options))
+	stream, err := s.open(ctx, desc, path, slices.Clip(options))
+	return stream, &l.Link, err
 }
 
 // open starts the stream that s was taken for.
@@ -140,7 +159,5 @@ func (c packedCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	if !ok {
 		return c.CodecV2.Unmarshal(data, v)
 	}
-	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer buffer.Free()
-	return rpc.UnmarshalPacked(buffer.ReadOnlyData(), reply)
+	return rpc.UnmarshalPacked(data.Materialize(), reply)
 }

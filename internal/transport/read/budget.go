@@ -3,6 +3,8 @@ package read
 import (
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -12,6 +14,9 @@ const (
 	maxHedgeCredit = 20
 	// No read is hedged sooner, since pauses of the process itself are this long.
 	minHedgeDelay = 20 * time.Millisecond
+	// Reads that have waited long are hedged a few at once, and then one in each interval.
+	// When many are late together, the link or the server has too much to do already.
+	lateHedgeBurst, lateHedgeInterval = 4, 5 * time.Second
 )
 
 // A hedgeBudget decides when a read of one document is slow enough to be sent again,
@@ -20,6 +25,7 @@ type hedgeBudget struct {
 	mu              sync.Mutex
 	mean, deviation time.Duration
 	credit          float64
+	late            *rate.Limiter // nil until a read is late
 }
 
 func (h *hedgeBudget) delay() time.Duration {
@@ -40,6 +46,16 @@ func (h *hedgeBudget) record(took time.Duration) {
 	off := min(took, h.slow()) - h.mean // a stall must not teach us to wait for the next
 	h.mean += off / 16
 	h.deviation += (off.Abs() - h.deviation) / 16
+}
+
+// spendOnLate reports whether a read of any kind that has waited long may be hedged now.
+func (h *hedgeBudget) spendOnLate() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.late == nil {
+		h.late = rate.NewLimiter(rate.Every(lateHedgeInterval), lateHedgeBurst)
+	}
+	return h.late.Allow()
 }
 
 func (h *hedgeBudget) spend() bool {

@@ -8,12 +8,14 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/transport/rpc"
 )
 
@@ -36,7 +38,7 @@ func (f *Finisher) Handle(ctx context.Context, c rpc.Call) rpc.Stream {
 	}
 	r := &read{ctx: ctx, call: c, loop: f.Policy.Loop()}
 	if c.Method.Is(rpc.Streams) {
-		r.loop = f.Policy.StreamLoop()
+		r.loop = f.Policy.StreamLoop(c.ForWrite)
 	}
 	r.race = race{finisher: f, read: r, state: newResumeState(c.Request)}
 	r.attempt(c.Request)
@@ -49,13 +51,20 @@ type read struct {
 	call rpc.Call
 	loop retry.Loop
 	race race
-	err  error // how the call ended
+	sent time.Time // when the latest attempt began
+	err  error     // how the call ended
 }
 
 // helper makes further reads for r, which are retried in their turn.
 func (r *read) helper() rpc.Helper { return rpc.Helper{Next: r.race.finisher.Handle, For: r.call} }
 
-func (r *read) attempt(request proto.Message) { r.race.start(request, r.loop.AttemptTimeout(r.ctx)) }
+// caller returns the context whose deadline counts, which r.ctx may outlive.
+func (r *read) caller() context.Context { return cmp.Or(r.call.Caller, r.ctx) }
+
+func (r *read) attempt(request proto.Message) {
+	r.sent = time.Now()
+	r.race.start(request, r.loop.AttemptTimeout(r.caller()))
+}
 
 func (r *read) nextReply() (proto.Message, error) {
 	for r.err == nil {
@@ -85,10 +94,14 @@ func (r *read) retry(err error) error {
 	if !retry.Transient(err) || rpc.InTransaction(r.call.Request) && retry.TransactionLost(err) {
 		return r.loop.Final(r.ctx, err)
 	}
-	if r.call.SDKRetries && !state.started && status.Code(err) == codes.Internal && retry.Suspect(err) {
+	if r.call.SDKRetries && !state.started && r.leavesToSDK(err) {
 		return err
 	}
-	if end := r.loop.Wait(cmp.Or(r.call.Caller, r.ctx), err); end != nil {
+	isQuery := r.call.Method == rpc.RunQuery || r.call.Method == rpc.RunAggregation
+	if isQuery && !state.started && !retry.Expired(r.caller()) && retry.TooSlow(err, time.Since(r.sent)) {
+		return retry.GiveUp(err)
+	}
+	if end := r.loop.Wait(r.caller(), err); end != nil {
 		return end
 	}
 	if state.started {
@@ -110,6 +123,19 @@ func (r *read) retry(err error) error {
 		return err // the transaction can run again from its start
 	default:
 		return retry.GiveUp(err)
+	}
+}
+
+// leavesToSDK reports whether the SDK's Get should make the next attempt after err. Only
+// the error of its own last attempt reaches the caller with its status code.
+func (r *read) leavesToSDK(err error) bool {
+	switch status.Code(err) {
+	case codes.Internal:
+		return retry.Suspect(err)
+	case codes.Unavailable: // each of the SDK's attempts waits out its share of an outage
+		return r.loop.HasUsedShare(r.caller(), sdk.GetAttempts)
+	default:
+		return false
 	}
 }
 

@@ -3,6 +3,7 @@ package read
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -22,16 +23,15 @@ var errListenerSilent = status.Error(codes.Unavailable, "firestorex: the listene
 // OpenListener opens a Listen stream with open, and ends it with UNAVAILABLE when it or
 // its connection has gone silent. The stream is freed once nobody can read it any more:
 // when it is unreachable or, with endOnClose, at CloseSend, which is all that the SDK's Stop does.
-func OpenListener(ctx context.Context, endOnClose bool, open func(ctx context.Context, onSilence func()) (grpc.ClientStream, error)) (grpc.ClientStream, error) {
+func OpenListener(ctx context.Context, endOnClose bool, open func(ctx context.Context, onSilence func()) (grpc.ClientStream, *rpc.Link, error)) (grpc.ClientStream, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	onSilence := func() { cancel(errListenerSilent) }
-	stream, err := open(ctx, onSilence)
+	stream, link, err := open(ctx, onSilence)
 	if err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	l := &listener{ClientStream: stream, ctx: ctx, cancel: cancel, endOnClose: endOnClose, timer: time.AfterFunc(listenerSilence, onSilence)}
-	l.timer.Stop()
+	l := &listener{ClientStream: stream, ctx: ctx, cancel: cancel, endOnClose: endOnClose, silence: &silenceTimer{link: link, onSilence: onSilence}}
 	rpc.CancelWhenDropped(ctx, l, func() { cancel(nil) })
 	return l, nil
 }
@@ -41,13 +41,13 @@ type listener struct {
 	ctx        context.Context
 	cancel     context.CancelCauseFunc
 	endOnClose bool
-	timer      *time.Timer // runs while the consumer waits
+	silence    *silenceTimer
 }
 
 func (l *listener) RecvMsg(m any) error {
-	l.timer.Reset(listenerSilence)
+	l.silence.start()
 	err := l.ClientStream.RecvMsg(m)
-	if l.timer.Stop(); err == nil {
+	if l.silence.stop(); err == nil {
 		return nil
 	}
 	if l.cancel(nil); errors.Is(context.Cause(l.ctx), errListenerSilent) {
@@ -61,4 +61,50 @@ func (l *listener) CloseSend() error {
 		defer l.cancel(nil)
 	}
 	return l.ClientStream.CloseSend()
+}
+
+// A silenceTimer runs while a listener's consumer waits. It calls onSilence after
+// listenerSilence, unless a large message is still coming in.
+type silenceTimer struct {
+	link      *rpc.Link
+	onSilence func()
+
+	mu      sync.Mutex
+	timer   *time.Timer
+	running bool
+	traffic rpc.Traffic // when the timer was last set
+}
+
+func (t *silenceTimer) start() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.set()
+}
+
+func (t *silenceTimer) set() {
+	t.running, t.traffic = true, t.link.Traffic()
+	if t.timer == nil {
+		t.timer = time.AfterFunc(listenerSilence, t.fire)
+	} else {
+		t.timer.Reset(listenerSilence)
+	}
+}
+
+func (t *silenceTimer) stop() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.running = false
+	t.timer.Stop()
+}
+
+func (t *silenceTimer) fire() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case !t.running:
+	case t.link.Receiving(t.traffic):
+		t.set()
+	default:
+		t.onSilence()
+	}
 }

@@ -193,15 +193,28 @@ func (r *race) wantsHedge() bool {
 	case r.current.silent():
 		r.timer.Reset(silentRetry)
 		return r.hedge == nil || r.hedge.silent()
+	case r.current.link == nil || !r.current.link.Counted(): // a slow link would look like a stuck read
+		r.beginWait()
+		return false
+	case soon && r.current.transferring(): // the bytes may be those of another call, so look again
+		waited := time.Since(r.current.sent)
+		r.soon = waited < f.Policy.MinAttemptTimeout()/2
+		r.timer.Reset(max(waited, minHedgeDelay))
+		return false
 	case r.current.transferring() || r.hedge.transferring(): // a second copy would only slow it
 		r.beginWait()
 		r.hedge.markTraffic()
 		return false
 	case soon:
 		r.beginWait()
-		return r.current.link != nil && r.current.link.Counted() && !f.Policy.Down() && f.hedges.spend()
-	default: // aggregations and waits for a lock are silent for long in good health
-		return f.Hedge && r.read.call.Method != rpc.RunAggregation && !rpc.InTransaction(r.state.request)
+		return !f.Policy.Down() && f.hedges.spend()
+	case !f.Hedge || r.read.call.Method == rpc.RunAggregation || rpc.InTransaction(r.state.request):
+		return false // aggregations and waits for a lock are silent for long in good health
+	case !f.hedges.spendOnLate():
+		r.beginWait()
+		return false
+	default:
+		return true
 	}
 }
 

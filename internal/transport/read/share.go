@@ -1,6 +1,7 @@
 package read
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"iter"
@@ -24,7 +25,7 @@ type Sharer struct {
 	next    rpc.Handler
 	caller  func(context.Context) (string, bool)
 	cache   *byteCache
-	batcher *coalesce.Batcher[shareKey, rpc.Call, []byte]
+	batcher *coalesce.Batcher[requestKey, rpc.Call, []byte]
 }
 
 // A shareKey identifies a read whose answer is the same each time.
@@ -34,13 +35,20 @@ type shareKey struct {
 	at           int64
 }
 
+// A requestKey identifies the calls that can wait for one request. Those that the SDK
+// makes again are given up sooner than the others.
+type requestKey struct {
+	shareKey
+	sdkRetries bool
+}
+
 // NewSharer returns a Sharer that keeps up to cacheBytes of answers. At zero it shares
 // nothing. caller tells who a caller is to the server, or reports false if it cannot.
 func NewSharer(next rpc.Handler, cacheBytes int, timeout time.Duration, caller func(context.Context) (string, bool)) *Sharer {
 	s := &Sharer{next: next, caller: caller}
 	if cacheBytes > 0 {
 		s.cache = newByteCache(cacheBytes)
-		s.batcher = coalesce.New(coalesce.Options[shareKey, rpc.Call, []byte]{Serve: s.serve, Caller: caller, Timeout: timeout})
+		s.batcher = coalesce.New(coalesce.Options[requestKey, rpc.Call, []byte]{Serve: s.serve, Caller: caller, Timeout: timeout})
 	}
 	return s
 }
@@ -54,13 +62,13 @@ func (s *Sharer) Handle(ctx context.Context, c rpc.Call) rpc.Stream {
 	encoded, ok := s.cache.get(key)
 	if !ok {
 		var err error
-		if encoded, err = s.batcher.Submit(ctx, key, c).Wait(); err != nil {
+		if encoded, err = s.batcher.Submit(ctx, requestKey{key, c.SDKRetries}, c).Wait(); err != nil {
 			return rpc.Result(nil, err)
 		}
 	}
 	reply := c.Method.NewReply()
 	if c.Packed {
-		return rpc.Result(reply, rpc.UnmarshalPacked(encoded, reply))
+		return rpc.Result(reply, rpc.UnmarshalPacked(bytes.Clone(encoded), reply))
 	}
 	return rpc.Result(reply, proto.Unmarshal(encoded, reply))
 }
@@ -80,9 +88,9 @@ func (s *Sharer) keyOf(ctx context.Context, c rpc.Call) (shareKey, bool) {
 }
 
 // serve makes one read for the calls that wait for key.
-func (s *Sharer) serve(key shareKey, batches iter.Seq[*coalesce.Batch[rpc.Call, []byte]]) {
+func (s *Sharer) serve(key requestKey, batches iter.Seq[*coalesce.Batch[rpc.Call, []byte]]) {
 	for batch := range batches {
-		encoded, cached := s.cache.get(key)
+		encoded, cached := s.cache.get(key.shareKey)
 		var err error
 		if !cached {
 			err = batch.Request(batch.Calls, func(ctx context.Context) error {
@@ -101,7 +109,7 @@ func (s *Sharer) serve(key shareKey, batches iter.Seq[*coalesce.Batch[rpc.Call, 
 		// Calls that came meanwhile share an answer but not a failure, which may be no
 		// more than the leaving of those before them.
 		if err == nil {
-			s.cache.put(key, encoded)
+			s.cache.put(key.shareKey, encoded)
 			batch.Admit()
 		}
 		batch.Answer(batch.Calls, encoded, err)

@@ -31,9 +31,11 @@ type Call struct {
 	// SharedGets marks a get that several callers share, each of whom wants one document.
 	// It is hedged as their own gets would be.
 	SharedGets bool
-	// SDKRetries is set if the SDK makes further attempts itself when this call
-	// fails with INTERNAL, and would otherwise multiply ours.
+	// SDKRetries is set if the SDK makes this call again when it fails with INTERNAL or
+	// UNAVAILABLE, and would otherwise multiply our attempts.
 	SDKRetries bool
+	// ForWrite marks a read that is made to settle a write, and has that write's timeout.
+	ForWrite bool
 	// Write tells what the caller knows about the call's writes. It may be nil.
 	Write *WriteOptions
 	// Tally counts what the call does. It is nil unless somebody is watching.

@@ -19,7 +19,10 @@ type Helper struct {
 // Start makes one such RPC.
 func (h Helper) Start(ctx context.Context, m *Method, request proto.Message) Stream {
 	return h.Next(WithHeaders(ctx, request, "", false),
-		Call{Method: m, Request: request, Options: h.For.Options, Own: h.For.Own, Tally: h.For.Tally, Caller: h.For.Caller, Timeout: h.For.Timeout})
+		Call{
+			Method: m, Request: request, Options: h.For.Options, Own: h.For.Own, Tally: h.For.Tally,
+			Caller: h.For.Caller, Timeout: h.For.Timeout, ForWrite: h.For.ForWrite,
+		})
 }
 
 // Get reads documents. It returns those that exist by name, and the read time.

@@ -46,10 +46,11 @@ func (l *Lifetime) End() bool {
 // Wait waits for the goroutines of a lifetime that has ended.
 func (l *Lifetime) Wait() { l.goroutines.Wait() }
 
-// Outlive returns a context with the values of parent that ends grace after parent does.
-func Outlive(parent context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+// Outlive returns a context with the values of parent that ends some time after parent
+// does. grace is asked how long, once parent has ended.
+func Outlive(parent context.Context, grace func() time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
-	stop := context.AfterFunc(parent, func() { time.AfterFunc(grace, cancel) })
+	stop := context.AfterFunc(parent, func() { time.AfterFunc(grace(), cancel) })
 	return ctx, func() {
 		stop()
 		cancel()

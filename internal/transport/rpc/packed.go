@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"bytes"
 	"slices"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -28,7 +27,7 @@ type packedRow struct {
 }
 
 // UnmarshalPacked is proto.Unmarshal into an empty reply, except that the document of
-// a get or a query is left packed. The reply shares no memory with b.
+// a get or a query is left packed. The reply keeps b, which the caller must not change.
 func UnmarshalPacked(b []byte, reply proto.Message) error {
 	switch reply := reply.(type) {
 	case *pb.BatchGetDocumentsResponse:
@@ -94,7 +93,7 @@ func (row *packedRow) parseDocument(b []byte) bool {
 		at = next
 	}
 	if end > 0 {
-		wire.SetPacked(&row.doc, bytes.Clone(b[start:end]))
+		wire.SetPacked(&row.doc, b[start:end:end])
 	}
 	return true
 }

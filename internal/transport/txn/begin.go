@@ -2,6 +2,7 @@ package txn
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -21,6 +22,9 @@ const (
 	firstReadGrace = 25 * time.Second
 	// synchronousGrace takes its place where the caller has to wait for it.
 	synchronousGrace = time.Second
+	// silentGrace takes its place on a silent connection, which may only be paused. It is
+	// the longest that a transaction can live, and so hold up the attempts after it.
+	silentGrace = 270 * time.Second
 )
 
 var (
@@ -90,7 +94,11 @@ func (a *Attempt) setServerID(id []byte) {
 }
 
 func (a *Attempt) beginSeparately(ctx context.Context, c rpc.Call) error {
-	id, err := rpc.Helper{Next: a.runner.Next, For: c}.Begin(readtime.With(ctx, nil), a.mode())
+	mode := a.mode()
+	if !a.options.ReadOnly && a.previousID == nil {
+		mode = nil // the default, which the SDK leaves unsaid too, so its recordings match
+	}
+	id, err := rpc.Helper{Next: a.runner.Next, For: c}.Begin(readtime.With(ctx, nil), mode)
 	a.setServerID(id)
 	return err
 }
@@ -101,12 +109,17 @@ func (a *Attempt) beginSeparately(ctx context.Context, c rpc.Call) error {
 // Such a read cannot move off a silent connection. The attempt fails instead, so that
 // another starts elsewhere, and the read stays to learn the ID to roll back.
 func (a *Attempt) beginWithRead(caller context.Context, c rpc.Call) rpc.Stream {
-	grace := firstReadGrace
-	if a.runner.Synchronous {
-		grace = synchronousGrace
-	}
 	wanted, giveUp := context.WithCancelCause(caller)
-	ctx, cancel := rpc.Outlive(readtime.With(wanted, nil), grace)
+	ctx, cancel := rpc.Outlive(readtime.With(wanted, nil), func() time.Duration {
+		switch {
+		case a.runner.Synchronous:
+			return synchronousGrace
+		case errors.Is(context.Cause(wanted), errSilent):
+			return silentGrace
+		default:
+			return firstReadGrace
+		}
+	})
 	c.Caller = wanted
 	var once sync.Once // decides between the first reply and silence
 	if !a.isLast() && !a.runner.Synchronous {
@@ -130,7 +143,7 @@ func (a *Attempt) beginWithRead(caller context.Context, c rpc.Call) rpc.Stream {
 			select {
 			case replies = <-answered:
 			case <-wanted.Done():
-				if caller.Err() == nil && context.Cause(wanted) != errSilent { //nolint:errorlint // the cause is set as it is
+				if caller.Err() == nil && !errors.Is(context.Cause(wanted), errSilent) {
 					replies = <-answered // the read itself has failed
 					break
 				}
@@ -141,7 +154,7 @@ func (a *Attempt) beginWithRead(caller context.Context, c rpc.Call) rpc.Stream {
 			if caller.Err() != nil {
 				return nil, retry.Ended(caller, nil)
 			}
-			if context.Cause(wanted) == errSilent { //nolint:errorlint // as above
+			if errors.Is(context.Cause(wanted), errSilent) {
 				return nil, errSilent
 			}
 		}

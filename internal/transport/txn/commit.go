@@ -93,7 +93,7 @@ func (a *Attempt) end(ctx context.Context, last bool) {
 	}
 	wait := rollbackTimeout
 	if ctx.Err() != nil {
-		wait = max(4*a.runner.Policy.RoundTrip(), 100*time.Millisecond)
+		wait = min(wait, max(4*a.runner.Policy.RoundTrip(), 100*time.Millisecond))
 	}
 	select {
 	case <-done:

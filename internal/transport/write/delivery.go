@@ -10,6 +10,7 @@ import (
 
 	"github.com/firestorex/firestorex/internal/readtime"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // A delivery is a set of writes that apply together, across the attempts to send
@@ -85,13 +86,43 @@ func (d *delivery) shutsOut(cause error) bool {
 // stored the same, ours would have followed it and changed nothing. It is not for a
 // write that only one caller can win, or that adds to what is there.
 func (d *delivery) provenByContent() bool {
+	deleted := deletedBy(d.writes) // an update's need for its document leaves no trace in those
 	return !d.afterReads && !slices.ContainsFunc(d.writes, func(w *pb.Write) bool {
-		plainUpdate := w.GetDelete() == "" && w.GetCurrentDocument().GetExists()
+		plainUpdate := w.GetDelete() == "" && w.GetCurrentDocument().GetExists() && !deleted[wire.Target(w)]
 		return increments(w) || conditional(w) && !plainUpdate
 	})
 }
 
-// countsTwice reports whether sending writes twice could count something twice.
+// deletedBy returns the names of the documents that writes delete.
+func deletedBy(writes []*pb.Write) map[string]bool {
+	deleted := map[string]bool{}
+	for _, w := range writes {
+		if name := w.GetDelete(); name != "" {
+			deleted[name] = true
+		}
+	}
+	return deleted
+}
+
+// reordersArray reports whether writes remove an element from an array and then add it
+// again. Applying them a second time can give the array another order.
+func reordersArray(writes []*pb.Write) bool {
+	removed := map[[2]string][]*pb.Value{} // by document and field
+	for _, w := range writes {
+		for _, t := range transformsOf(w) {
+			field := [2]string{wire.Target(w), t.GetFieldPath()}
+			if slices.ContainsFunc(t.GetAppendMissingElements().GetValues(), func(v *pb.Value) bool { return among(removed[field], v) }) {
+				return true
+			}
+			if values := t.GetRemoveAllFromArray().GetValues(); len(values) > 0 {
+				removed[field] = append(removed[field], values...)
+			}
+		}
+	}
+	return false
+}
+
+// countsTwice reports whether applying writes twice could differ from applying them once.
 // An update_time precondition guards an increment only if the first commit is
 // sure to void it: a write that changes nothing keeps its update time. That a
 // document must not exist is no guard, since someone may delete it in between.
@@ -104,12 +135,12 @@ func countsTwice(writes []*pb.Write) bool {
 		}
 		unguarded = unguarded || !versioned && increments(w)
 	}
-	return unguarded
+	return unguarded || reordersArray(writes)
 }
 
 // needsReceipt reports whether a client with receipts writes one for these writes.
 func needsReceipt(writes ...*pb.Write) bool {
-	return slices.ContainsFunc(writes, func(w *pb.Write) bool { return conditional(w) || increments(w) })
+	return slices.ContainsFunc(writes, func(w *pb.Write) bool { return conditional(w) || increments(w) }) || reordersArray(writes)
 }
 
 func conditional(w *pb.Write) bool { return w.GetCurrentDocument().GetConditionType() != nil }

@@ -44,9 +44,6 @@ func shows(doc *pb.Document, writes []*pb.Write, stampedAfter time.Time) bool {
 // returns stored if t could have made it, and otherwise a value that differs from stored.
 func transformed(t *pb.DocumentTransform_FieldTransform, before, stored *pb.Value, updateTime, stampedAfter time.Time) *pb.Value {
 	elements := slices.Clone(before.GetArrayValue().GetValues())
-	among := func(values []*pb.Value, v *pb.Value) bool {
-		return slices.ContainsFunc(values, func(other *pb.Value) bool { return query.Compare(v, other) == 0 || storedAlike(v, other) })
-	}
 	switch {
 	case t.GetAppendMissingElements() != nil:
 		for _, v := range t.GetAppendMissingElements().GetValues() {
@@ -73,6 +70,11 @@ func transformed(t *pb.DocumentTransform_FieldTransform, before, stored *pb.Valu
 		return wire.Time(time.Time{})
 	}
 	return &pb.Value{ValueType: &pb.Value_ArrayValue{ArrayValue: &pb.ArrayValue{Values: elements}}}
+}
+
+// among reports whether an array transform would take v to be one of values.
+func among(values []*pb.Value, v *pb.Value) bool {
+	return slices.ContainsFunc(values, func(other *pb.Value) bool { return query.Compare(v, other) == 0 || storedAlike(v, other) })
 }
 
 // extreme returns the greater of two numbers, or the lesser if sign is negative. NaN
@@ -138,8 +140,10 @@ func segments(path string) []string {
 // maskFor returns the fields that have to be read to judge writes, or nil for all.
 func maskFor(writes []*pb.Write) *pb.DocumentMask {
 	var paths []string
+	deleted := deletedBy(writes)
 	for _, w := range writes {
-		if w.GetUpdate() != nil && w.GetUpdateMask() == nil {
+		// A merge that follows a delete replaces the whole document, as a set does.
+		if w.GetUpdate() != nil && w.GetUpdateMask() == nil || w.GetDelete() == "" && deleted[wire.Target(w)] {
 			return nil
 		}
 		paths = append(paths, w.GetUpdateMask().GetFieldPaths()...)

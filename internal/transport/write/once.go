@@ -20,7 +20,7 @@ import (
 func (w *Writer) sendOnce(ctx context.Context, c rpc.Call) rpc.Stream {
 	loop := w.Policy.Loop()
 	if c.Method.Is(rpc.Streams) {
-		loop = w.Policy.StreamLoop()
+		loop = w.Policy.StreamLoop(false)
 	}
 	c.Timeout = loop.AttemptTimeout(ctx)
 	s := w.Next(ctx, c)

@@ -46,7 +46,7 @@ func (w *Writer) receiptWrite(name string, void bool) *pb.Write {
 // readReceipt finds that the commit with this receipt applied, or that it did not and
 // now never can. It is unclear only if the server cannot be reached.
 func (w *Writer) readReceipt(ctx context.Context, c rpc.Call, name string) finding {
-	ctx, cancel := rpc.Outlive(ctx, receiptGrace)
+	ctx, cancel := rpc.Outlive(ctx, func() time.Duration { return receiptGrace })
 	defer cancel()
 	for loop := w.Policy.Loop(); ; {
 		docs, _, err := w.helper(c).GetAt(ctx, []string{name}, nil, time.Time{})

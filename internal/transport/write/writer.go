@@ -53,6 +53,6 @@ func (w *Writer) Handle(ctx context.Context, c rpc.Call) rpc.Stream {
 
 // helper makes further calls for c. Its commits keep the contract in their turn.
 func (w *Writer) helper(c rpc.Call) rpc.Helper {
-	c.Timeout = 0
+	c.Timeout, c.ForWrite = 0, true
 	return rpc.Helper{Next: w.Handle, For: c}
 }

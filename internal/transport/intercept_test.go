@@ -1,0 +1,101 @@
+package transport_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/firestore"
+	"cloud.google.com/go/rpcreplay"
+	"github.com/firestorex/firestorex"
+	ft "github.com/firestorex/firestorex/firestoretest"
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// ownConnection returns a caller's own connection to the rig's server.
+func (r *rig) ownConnection(opts ...grpc.DialOption) option.ClientOption {
+	conn, err := grpc.NewClient("passthrough:///"+r.srv.Addr(), append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	r.ok(err)
+	return option.WithGRPCConn(conn)
+}
+
+func (r *rig) ours(cfg firestorex.Config, opts ...option.ClientOption) *firestorex.Client {
+	c, err := firestorex.NewClientWithConfig(r.ctx, r.srv.ProjectID(), cfg, opts...)
+	r.ok(err)
+	r.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
+// gRPC tells through a call's options whether it was sent, and an interceptor may drop those.
+func TestInterceptorCannotMakeALostReplyLookUnsent(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	intercepted := func(keepsOptions bool) *firestore.DocumentRef {
+		return r.ours(firestorex.Config{Timeout: 200 * time.Millisecond}, r.ownConnection(grpc.WithUnaryInterceptor(
+			func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+				if !keepsOptions {
+					opts = nil
+				}
+				return next(ctx, method, req, reply, cc, opts...)
+			}))).Doc("c/d")
+	}
+	lost := r.srv.Inject(loseCommit)
+	_, err := intercepted(false).Set(r.ctx, plusOne, firestore.MergeAll)
+	r.unknown(err)
+	<-lost.Fired()
+	equal(r, "commits", len(r.srv.Calls(ft.Commit)), 1)
+
+	ref := intercepted(true)
+	r.ok(r.srv.Close())
+	_, err = ref.Set(r.ctx, plusOne, firestore.MergeAll)
+	equal(r, "failed for certain", err != nil && !errors.Is(err, firestorex.ErrOutcomeUnknown), true)
+}
+
+func TestRecordedCallsReplay(t *testing.T) {
+	t.Parallel()
+	kinds := slices.Concat(readKinds, plainKinds, deleteKinds, []string{"create", "increment", "write-only transaction"})
+	ours := func(r *rig, conn option.ClientOption) client { return r.ours(firestorex.Config{}, conn) }
+	official := func(r *rig, conn option.ClientOption) client {
+		c, err := firestore.NewClient(r.ctx, r.srv.ProjectID(), conn)
+		r.ok(err)
+		r.Cleanup(func() { _ = c.Close() })
+		return c
+	}
+	for name, tc := range map[string]struct {
+		records func(*rig, option.ClientOption) client
+		kinds   []string
+	}{
+		"from the official client": {official, kinds}, // whose transactions begin in another way
+		"from ours":                {ours, append(kinds, "transaction")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			srv := ft.NewWithOptions(t, &ft.Options{RequireIndexes: true}) // embedded, so it wants no credentials
+			r := &rig{T: t, ctx: t.Context(), srv: srv}
+			play := func(c client) {
+				random, state := rand.New(rand.NewPCG(1, 1)), pair{}
+				for _, kind := range slices.Concat(tc.kinds, tc.kinds) {
+					o, want := randomOp(random, []string{kind}), result{}
+					state, want = o.apply(state)
+					equal(r, kind, o.run(r.ctx, c, "docs"), want)
+				}
+			}
+			var tape bytes.Buffer
+			recorder, err := rpcreplay.NewRecorderWriter(&tape, nil)
+			r.ok(err)
+			play(tc.records(r, r.ownConnection(recorder.DialOptions()...)))
+			r.ok(recorder.Close())
+
+			srv.Inject(ft.Reject(codes.PermissionDenied))
+			replayer, err := rpcreplay.NewReplayerReader(&tape)
+			r.ok(err)
+			play(ours(r, r.ownConnection(replayer.DialOptions()...)))
+		})
+	}
+}
