@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -151,4 +152,15 @@ func TestUserQueriesHaveTheirIndexes(t *testing.T) {
 	if !srv.Enterprise() && status.Code(err) != codes.FailedPrecondition {
 		t.Errorf("youngest first: got %v, want a missing index", err)
 	}
+}
+
+func TestAWriteOutlastsAPause(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		srv := firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true})
+		time.AfterFunc(20*time.Second, srv.PauseAllConnections(firestoretest.BothWays))
+		if _, err := srv.Client(t).Doc("users/ada").Set(t.Context(), map[string]any{"born": 1815}); err != nil {
+			t.Error(err)
+		}
+	})
 }

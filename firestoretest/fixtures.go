@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/internal/exportfile"
+	"github.com/firestorex/firestorex/internal/memstore"
 )
 
 // maxFixtureBytes bounds a fixture file, which is held in memory whole.
@@ -41,13 +42,16 @@ func (s *Server) LoadFixtures(path string) error {
 		return invalidArgument("%s is larger than %d bytes", path, maxFixtureBytes)
 	}
 	database := databaseName(s.project, "(default)")
-	docs, err := parseFixtures(data, database)
+	entries, err := parseFixtures(data, database)
 	if err != nil {
 		return invalidArgument("%s: %v", path, err)
 	}
-	writes := make([]*pb.Write, len(docs))
-	for i, doc := range docs {
-		writes[i] = &pb.Write{Operation: &pb.Write_Update{Update: doc}}
+	writes := make([]*pb.Write, len(entries))
+	for i, entry := range entries {
+		writes[i] = &pb.Write{Operation: &pb.Write_Update{Update: entry.Doc}}
+		if err := memstore.CheckWrite(database, writes[i]); err != nil {
+			return invalidArgument("%s: line %d: %s", path, entry.Line, status.Convert(err).Message())
+		}
 	}
 	if err := s.backend.put(context.Background(), database, writes); err != nil {
 		return status.Errorf(status.Code(err), "firestoretest: %s: %s", path, status.Convert(err).Message())
@@ -56,16 +60,16 @@ func (s *Server) LoadFixtures(path string) error {
 }
 
 // parseFixtures returns the documents of a fixture file, named as in database.
-func parseFixtures(data []byte, database string) ([]*pb.Document, error) {
+func parseFixtures(data []byte, database string) ([]exportfile.Entry, error) {
 	if !exportfile.Is(data) {
 		return parseJSONFixtures(data, database+"/documents/")
 	}
-	var docs []*pb.Document
+	var entries []exportfile.Entry
 	for entry, err := range exportfile.Read(bytes.NewReader(data), database) {
 		if err != nil {
 			return nil, err
 		}
-		docs = append(docs, entry.Doc)
+		entries = append(entries, entry)
 	}
-	return docs, nil
+	return entries, nil
 }

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/firestorex/firestorex/internal/exportfile"
 )
 
 // A jsonFixtures turns a plain JSON file into documents. Its errors give a line
@@ -22,14 +24,16 @@ import (
 type jsonFixtures struct {
 	text      []byte
 	root      string // what precedes a path in a document's full name
-	documents []*pb.Document
+	documents []exportfile.Entry
 	seen      map[string]bool // the paths of documents
+
+	offset, line int // where in text the latest document begins
 }
 
 // parseJSONFixtures returns the documents of a JSON object whose keys are paths.
 // The path of a document has its fields, and that of a collection has an object
 // of documents by ID.
-func parseJSONFixtures(data []byte, root string) ([]*pb.Document, error) {
+func parseJSONFixtures(data []byte, root string) ([]exportfile.Entry, error) {
 	text, decoded, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
 	if err != nil {
 		return nil, errorAt(data, decoded, "the file is not UTF-8")
@@ -42,7 +46,7 @@ func parseJSONFixtures(data []byte, root string) ([]*pb.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &jsonFixtures{text: text, root: root, seen: map[string]bool{}}
+	f := &jsonFixtures{text: text, root: root, seen: map[string]bool{}, line: 1}
 	err = f.eachMember(top, "an object whose keys are paths", func(path string, v hujson.Value) error {
 		if path = strings.Trim(path, "/"); strings.Count(path, "/")%2 == 1 {
 			return f.addDocument(path, v)
@@ -84,7 +88,9 @@ func (f *jsonFixtures) addDocument(path string, v hujson.Value) error {
 		return f.errorAt(v, "this document is given twice")
 	}
 	fields, err := f.fields(v)
-	f.seen[path], f.documents = true, append(f.documents, &pb.Document{Name: f.root + path, Fields: fields})
+	f.offset, f.line = v.StartOffset, f.line+bytes.Count(f.text[f.offset:v.StartOffset], []byte("\n"))
+	f.documents = append(f.documents, exportfile.Entry{Doc: &pb.Document{Name: f.root + path, Fields: fields}, Line: f.line})
+	f.seen[path] = true
 	return err
 }
 

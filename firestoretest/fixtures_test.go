@@ -74,7 +74,8 @@ func TestBadFixturesLoadNothing(t *testing.T) {
 		good + `"a/b": {"n": {"timestampValue": "today"}}}`: "line 2: this is not a value",
 		good + `"a/b": {"n": ` + strings.Repeat("[", 1e6):   "line 2: invalid character '[' exceeded max depth",
 		`{"name": "a/good"}` + "\n{":                        "line 2: the line is not one whole JSON object",
-		good + `"a/__b__": {}}`:                             "reserved",
+		good + `"a/__b__": {}}`:                             "line 2: Resource id",
+		good + `"a/b": {},` + "\n" + `"a/c": {"n": [[1]]}}`: "line 3: Cannot convert an array",
 	} {
 		err := f.load(text)
 		wantCode(t, err, codes.InvalidArgument)

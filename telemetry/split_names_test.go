@@ -2,6 +2,7 @@ package telemetry_test
 
 import (
 	"bytes"
+	"errors"
 	"log/slog"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/firestoretest"
 	"github.com/firestorex/firestorex/telemetry"
 )
 
@@ -40,5 +42,31 @@ func TestPiecesOfAnIDAreNotTakenForACollection(t *testing.T) {
 				t.Errorf("%s: want %q shown: %v, in\n%s", path, collection, shown, text)
 			}
 		}
+	}
+}
+
+func TestAPieceOfAPhoneNumberIsNotTakenForTheCollectionOfAQuery(t *testing.T) {
+	t.Parallel()
+	var out bytes.Buffer
+	log := telemetry.Log(slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{Level: slog.LevelDebug})))
+	c := firestoretest.New(t).ClientWithConfig(t, firestorex.Config{Observers: []firestorex.Observer{log}})
+	for _, path := range []string{"202/555/0143", "users/ada/notes"} {
+		coll := c.Collection(path)
+		listener := coll.Snapshots(t.Context())
+		var errs [4]error
+		_, errs[0] = coll.Documents(t.Context()).GetAll()
+		_, errs[1] = coll.DocumentRefs(t.Context()).GetAll()
+		_, errs[2] = coll.NewAggregationQuery().WithCount("n").Get(t.Context())
+		_, errs[3] = listener.Next()
+		listener.Stop()
+		if err := errors.Join(errs[:]...); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := c.Close(); err != nil {
+		t.Fatal(err)
+	}
+	if text := out.String(); strings.Contains(text, "collection=0143") || strings.Count(text, "collection=notes") < 3 {
+		t.Errorf("want only the second collection named, in\n%s", text)
 	}
 }

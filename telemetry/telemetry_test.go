@@ -44,7 +44,7 @@ func work(ctx context.Context, t *testing.T, observer firestorex.Observer) {
 		check(orders.Doc(fmt.Sprint("secret", i)).Set(ctx, data))
 	}
 	srv.Inject(firestoretest.Cut(2).On(firestoretest.RunQuery).Times(1))
-	check(orders.Where("note", "==", "secret").Documents(ctx).GetAll())
+	check(orders.Where("note", "==", "secret").OrderBy(firestore.DocumentID, firestore.Asc).Documents(ctx).GetAll())
 	check(c.Doc("secret@example.com/secret").Delete(ctx))
 
 	writer := c.BulkWriter(ctx)

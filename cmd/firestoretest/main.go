@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"time"
 
+	"google.golang.org/grpc/status"
+
 	"github.com/firestorex/firestorex/firestoretest"
 	"github.com/firestorex/firestorex/indexes"
 )
@@ -26,7 +28,7 @@ func main() {
 	err := run(ctx, os.Args[1:], os.Stdout)
 	stop()
 	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
+		fmt.Fprintln(os.Stderr, status.Convert(err).Message())
 		os.Exit(1)
 	}
 }
@@ -51,7 +53,8 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	resume := srv.PauseAllConnections(firestoretest.ToServer)
 	for _, path := range c.fixtures {
 		if err := srv.LoadFixtures(path); err != nil {
-			return errors.Join(err, srv.Close())
+			_ = srv.Close() // the fixtures' error is the one to show
+			return err
 		}
 	}
 	if c.delay > 0 {

@@ -23,6 +23,13 @@ func (s *Store) Put(database string, list []*pb.Write) error {
 	return nil
 }
 
+// CheckWrite returns the error that any store would give for the names and values
+// in w. It does not check the limits on a whole document's size and index entries.
+func CheckWrite(database string, w *pb.Write) error {
+	_, err := parseWrite(database, w)
+	return err
+}
+
 // Clear deletes every document of a database, such as
 // "projects/p/databases/(default)", and ends its transactions. Listeners see the
 // deletions, and reads at an earlier time still see the documents.

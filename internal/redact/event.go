@@ -30,7 +30,7 @@ func (c *Collections) Of(e *event.Event) string {
 	if e.Request == nil && slot.Load() == hash {
 		return placeholder("document ID")
 	}
-	if name := firstDocument(e.Request); name != "" {
+	if name := firstDocument(e.Request, e.Collection); name != "" {
 		if id := CollectionOf(wire.Relative(name)); IsPlaceholder(id) {
 			slot.Store(hash)
 			return id
@@ -39,8 +39,9 @@ func (c *Collections) Of(e *event.Event) string {
 	return e.Collection
 }
 
-// firstDocument returns the full name of the first document in a request, or "".
-func firstDocument(request proto.Message) string {
+// firstDocument returns the full name of the first document in a request, or "". For
+// a request about the collection as a whole, the name has an empty document ID.
+func firstDocument(request proto.Message, collectionID string) string {
 	var names []string
 	switch r := request.(type) {
 	case interface{ GetName() string }:
@@ -51,9 +52,16 @@ func firstDocument(request proto.Message) string {
 		if writes := r.GetWrites(); len(writes) > 0 {
 			return wire.Target(writes[0])
 		}
+	case *pb.ListCollectionIdsRequest:
+		return r.GetParent()
+	case interface{ GetParent() string }:
+		return r.GetParent() + "/" + collectionID + "/"
 	case *pb.BatchGetDocumentsRequest:
 		names = r.GetDocuments()
 	case *pb.ListenRequest:
+		if q := r.GetAddTarget().GetQuery(); q != nil {
+			return firstDocument(q, collectionID)
+		}
 		names = r.GetAddTarget().GetDocuments().GetDocuments()
 	}
 	if len(names) == 0 {

@@ -1,6 +1,5 @@
 // Package redact recognises personal data in the names of collections,
-// documents and fields, and keeps it and fields' values out of what the library
-// reports.
+// documents and fields, and keeps it out of what the library reports.
 package redact
 
 import (
@@ -35,6 +34,14 @@ func Personal(name string) string {
 	if (strings.Contains(name, "@") || strings.Contains(name, "%40")) && email.MatchString(name) {
 		return Email
 	}
+	// A slash may separate the parts of a phone number, or a phone number from other digits.
+	if hasPhone(name) || strings.Contains(name, "/") && hasPhone(strings.ReplaceAll(name, "/", " ")) {
+		return Phone
+	}
+	return ""
+}
+
+func hasPhone(name string) bool {
 	for i := 0; i < len(name); i++ {
 		if c := name[i]; !isDigit(c) && c != '+' && c != '(' {
 			continue
@@ -49,10 +56,10 @@ func Personal(name string) string {
 		// Counting digits first spares almost every ID the slow regular expression.
 		if digits >= 8 && digits < end-start && (name[start] == '+' || digits >= 10 && digits <= 11 && standsAlone(name, start, end)) &&
 			phone.MatchString(name[start:end]) {
-			return Phone
+			return true
 		}
 	}
-	return ""
+	return false
 }
 
 // standsAlone reports whether name[start:end] has no letter directly before or after it.

@@ -1,7 +1,6 @@
 package redact_test
 
 import (
-	"errors"
 	"strings"
 	"testing"
 
@@ -20,11 +19,12 @@ func TestPersonal(t *testing.T) {
 		redact.Phone: {
 			"+12025550143", "+1 (202) 555-0143", "tel:+44 20 7946 0958", "sms+12025550143", "202-555-0143", "(202) 555-0143",
 			"202.555.0143", "1-202-555-0143", "user_202-555-0143", "020 7946 0958", "06 12 34 56 78", "090-1234-5678",
-			"+12025550143_+12025550144", "07700 900123",
+			"+12025550143_+12025550144", "07700 900123", "202/555/0143", "030/12345678", "202-555-0143/1",
 		},
 		"": {
 			"", "users", "@type", "react@18.2.0", "icon@2x.png", "1735689600", "1735689600123", "2027-01-02", "2027-01-02-1030",
 			"2027-01-02T10:30:00+01:00", "2027-01-02 10:30:00", "192.168.100.200", "order-0001-0002", "978-3-16-148410-0", "+", "(",
+			"2027/01/02 10", "01/02/2027 10",
 		},
 	} {
 		for _, name := range names {
@@ -51,19 +51,6 @@ func TestName(t *testing.T) {
 	} {
 		if got := redact.Name(name); got != want {
 			t.Errorf("Name(%.20q) = %q, want %q", name, got, want)
-		}
-	}
-}
-
-func TestValuesHidesAPersonalFieldPath(t *testing.T) {
-	t.Parallel()
-	for text, shown := range map[string]bool{
-		`firestore: "members.liwei@163.com/x" contains an invalid rune`:    false,
-		"firestore: field [members liwei@163 com] cannot be used with [m]": false,
-		`firestore: "a/b" contains an invalid rune`:                        true,
-	} {
-		if got := redact.Values(errors.New(text)); strings.HasSuffix(text, got) != shown {
-			t.Errorf("Values(%q) = %q", text, got)
 		}
 	}
 }
