@@ -37,6 +37,12 @@ var Adopt = newRule("adopt", "replace firestore.NewClient with firestorex.NewCli
 		}
 		p.reportWithFix(call.Method(), fix, "the SDK's own client can apply a write twice and does not resume reads; use firestorex.%s", call.Name)
 	}
+	for c := range p.Root.Preorder((*ast.Ident)(nil)) {
+		name := source.Name(p.Uses[c.Node().(*ast.Ident)])
+		if (name == "NewClient" || name == "NewClientWithDatabase") && source.WithQualifier(c).ParentEdgeKind() != edge.CallExpr_Fun {
+			p.reportf(c.Node(), "this function value makes the SDK's own client; replace it with a function that calls firestorex.%s", name)
+		}
+	}
 	for call := range p.Calls("firebase.google.com/go.App.Firestore", "firebase.google.com/go/v4.App.Firestore") {
 		p.reportf(call.Method(), "App.Firestore makes the SDK's own client; call firestorex.NewClient with the app's project and options")
 	}

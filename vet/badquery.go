@@ -11,6 +11,7 @@ import (
 	"github.com/firestorex/firestorex/vet/internal/source"
 	"golang.org/x/tools/go/analysis"
 	"golang.org/x/tools/go/ast/edge"
+	"golang.org/x/tools/go/ast/inspector"
 )
 
 // BadQuery reports an invalid constant operator or field path, a cursor that
@@ -24,6 +25,8 @@ var BadQuery = newRule("badquery", "report invalid operators and paths, erased e
 			p.checkOperator(call.Args[1], call.Args[2])
 		case call.Is("Query.WherePath"):
 			p.checkOperator(call.Args[1], call.Args[2])
+		case call.Is("firestorex.Where", "firestorex.WherePath", "firestorex.Repo.Where", "firestorex.TxRepo.Where", "firestorex.Query.Where"):
+			p.checkOperator(call.Args[1], nil)
 		case call.Is("Query.OrderBy", "Query.FindNearest", "AggregationQuery.WithSum", "AggregationQuery.WithAvg", "DocumentSnapshot.DataAt"):
 			p.checkPath(call.Args[0])
 		case call.Is("Query.Select"):
@@ -36,7 +39,7 @@ var BadQuery = newRule("badquery", "report invalid operators and paths, erased e
 		p.checkDiscarded(call)
 	}
 	for c := range p.Root.Preorder((*ast.CompositeLit)(nil)) {
-		p.checkQueryLiteral(c.Node().(*ast.CompositeLit))
+		p.checkQueryLiteral(c)
 	}
 	p.checkLimitToLast()
 })
@@ -50,8 +53,11 @@ var (
 	respellOperator = strings.NewReplacer("===", "==", "!==", "!=", "<>", "!=", "_", "-", " ", "-")
 )
 
-func (p *pass) checkQueryLiteral(literal *ast.CompositeLit) {
-	switch source.TypeName(p.TypeOf(literal)) {
+func (p *pass) checkQueryLiteral(c inspector.Cursor) {
+	if p.isFilledInLater(c) {
+		return
+	}
+	switch literal := c.Node().(*ast.CompositeLit); source.TypeName(p.TypeOf(literal)) {
 	case "PropertyFilter", "PropertyPathFilter":
 		p.checkPath(p.Field(literal, "Path"))
 		p.checkOperator(p.Field(literal, "Operator"), p.Field(literal, "Value"))
@@ -66,6 +72,16 @@ func (p *pass) checkQueryLiteral(literal *ast.CompositeLit) {
 			}
 		}
 	}
+}
+
+// isFilledInLater reports whether the literal c goes into a variable whose fields
+// or elements the code then sets, so that what it holds may be placeholders.
+func (p *pass) isFilledInLater(c inspector.Cursor) bool {
+	targets := source.Targets(c)
+	return len(targets) == 1 && slices.ContainsFunc(p.References(p.Variable(targets[0])), func(use inspector.Cursor) bool {
+		_, isAssigned := source.AssignmentTo(use.Parent())
+		return isAssigned
+	})
 }
 
 func (p *pass) checkPath(e ast.Expr) {
@@ -94,7 +110,7 @@ func (p *pass) checkOperator(e, value ast.Expr) {
 		if _, isLiteral := e.(*ast.BasicLit); isLiteral && slices.Contains(operators, meant) {
 			fix = newFix("Use "+meant, replace(e.Pos(), e.End(), strconv.Quote(meant)))
 		}
-		p.reportWithFix(e, fix, "the operator %q is refused by the SDK; use one of %s", operator, strings.Join(operators, " "))
+		p.reportWithFix(e, fix, "the operator %q is refused; use one of %s", operator, strings.Join(operators, " "))
 	case value == nil || p.TypeOf(value) == nil:
 	case p.Types[value].IsNil():
 		if operator != "==" && operator != "!=" {
@@ -110,7 +126,13 @@ func (p *pass) checkOperator(e, value ast.Expr) {
 // checkErasedError reports a cursor after a filter that may fail. The cursor
 // methods overwrite the query's error, so the query runs without that filter.
 func (p *pass) checkErasedError(cursor source.Call) {
-	for _, step := range p.history(cursor.Receiver, cursorMethods...).calls {
+	h := p.history(cursor.Receiver, cursorMethods...)
+	for _, v := range h.variables {
+		if slices.ContainsFunc(p.References(v), func(use inspector.Cursor) bool { return source.SelectedFrom(use) == "Serialize" }) {
+			return // Serialize returns the error, so the code has a way to see it.
+		}
+	}
+	for _, step := range h.calls {
 		if p.filterMayFail(step) {
 			p.reportf(cursor.Method(), "%s erases the error of the %s on line %d, whose arguments cannot be checked here, so a bad filter "+
 				"would vanish and the query run without it; call %[1]s before %[2]s, or use Pager.Page or Repo.Where",
@@ -162,13 +184,51 @@ func (p *pass) comparisonMayFail(path, operator, value ast.Expr) bool {
 	})
 }
 
-// isFixed reports whether e can only be one of some constants, or a list of them.
+// isFixed reports whether e can only be one of some constants, or a list or map
+// of them. An element of such a list or map is fixed too.
 func (p *pass) isFixed(e ast.Expr) bool {
-	isConstant := func(e ast.Expr) bool { return p.Types[e].Value != nil }
-	return all(p.Origins(e), func(origin ast.Expr) bool {
-		literal := source.Literal(origin)
-		return isConstant(origin) || literal != nil && all(literal.Elts, isConstant)
-	})
+	seen := map[ast.Expr]bool{}
+	var isFixed func(e ast.Expr) bool
+	isFixed = func(e ast.Expr) bool {
+		if pair, ok := e.(*ast.KeyValueExpr); ok {
+			e = pair.Value
+		}
+		return all(p.Origins(e), func(origin ast.Expr) bool {
+			if seen[origin] || p.Types[origin].Value != nil {
+				return true
+			}
+			seen[origin] = true
+			parts := p.chosenFrom(origin)
+			return len(parts) > 0 && all(parts, isFixed)
+		})
+	}
+	return isFixed(e)
+}
+
+// chosenFrom returns the expressions that the value of e is made of or picked
+// from, or nil if it is neither.
+func (p *pass) chosenFrom(e ast.Expr) []ast.Expr {
+	if call, ok := p.AsCall(e); ok {
+		return p.Returned(call)
+	}
+	if literal := source.Literal(e); literal != nil {
+		return literal.Elts
+	}
+	switch e := e.(type) {
+	case *ast.IndexExpr:
+		return []ast.Expr{e.X}
+	case *ast.CallExpr:
+		if p.Types[e.Fun].IsType() {
+			return e.Args
+		}
+	case *ast.Ident:
+		if assignments := p.Assignments(p.Variable(e)); len(assignments) == 1 {
+			if c := p.At(assignments[0].Node); c.ParentEdgeKind() == edge.RangeStmt_Value {
+				return []ast.Expr{c.Parent().Node().(*ast.RangeStmt).X}
+			}
+		}
+	}
+	return nil
 }
 
 func all[T any](values []T, holds func(T) bool) bool {

@@ -39,6 +39,9 @@ func TestCommand(t *testing.T) {
 		t.Errorf("on code that does not compile, want exit code 1 and only the compiler's error; got %d:\n%s", code, output)
 	}
 
+	if err := os.Remove(filepath.Join(dir, "adopt", "value.go")); err != nil { // Its report has no fix.
+		t.Fatal(err)
+	}
 	if output, code := run(t, dir, command, "-adopt", "-fix", "./adopt"); code != 0 {
 		t.Fatalf("-adopt -fix ended with %d:\n%s", code, output)
 	}

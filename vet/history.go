@@ -9,9 +9,12 @@ import (
 	"github.com/firestorex/firestorex/vet/internal/source"
 )
 
+// queryTypes are the SDK's two kinds of query, and that of firestorex.
+var queryTypes = []string{"Query", "AggregationQuery", "firestorex.Query"}
+
 // A queryHistory is how a query may have been built within one function.
 type queryHistory struct {
-	// calls are the methods of Query and AggregationQuery, latest first.
+	// calls are the methods of the query, latest first.
 	calls []source.Call
 	// variables are those that held the query on the way.
 	variables []*types.Var
@@ -36,7 +39,7 @@ func (p *pass) history(query ast.Expr, stopAt ...string) queryHistory {
 			return
 		}
 		seen[e] = true
-		if call, ok := p.AsCall(e); ok && (strings.HasPrefix(call.Name, "Query.") || strings.HasPrefix(call.Name, "AggregationQuery.")) {
+		if call, ok := p.AsCall(e); ok && slices.ContainsFunc(queryTypes, func(name string) bool { return strings.HasPrefix(call.Name, name+".") }) {
 			h.calls = append(h.calls, call)
 			if !call.Is(stopAt...) {
 				follow(call.Receiver)
@@ -44,7 +47,7 @@ func (p *pass) history(query ast.Expr, stopAt ...string) queryHistory {
 			return
 		}
 		v := p.Variable(e)
-		if v == nil || !p.HasType(e, "Query") && !p.HasType(e, "AggregationQuery") {
+		if v == nil || !slices.Contains(queryTypes, source.TypeName(p.TypeOf(e))) {
 			h.starts = append(h.starts, e)
 			return
 		}

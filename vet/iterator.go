@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/types"
 	"slices"
+	"strings"
 
 	"github.com/firestorex/firestorex/vet/internal/source"
 	"golang.org/x/tools/go/analysis"
@@ -37,10 +38,25 @@ var Iterator = newRule("iterator", "report iterators that are neither stopped, d
 // endsSoon reports whether ctx is a context that the code cancels, or that of an
 // HTTP request. Its end closes the stream.
 func (p *pass) endsSoon(ctx ast.Expr) bool {
-	return slices.ContainsFunc(p.Origins(ctx), func(origin ast.Expr) bool {
-		call, ok := p.AsCall(origin)
-		return ok && call.Is("context.WithCancel", "context.WithCancelCause", "context.WithTimeout", "context.WithDeadline", "net/http.Request.Context")
-	})
+	seen := map[ast.Expr]bool{}
+	var ends func(ctx ast.Expr) bool
+	ends = func(ctx ast.Expr) bool {
+		return slices.ContainsFunc(p.Origins(ctx), func(origin ast.Expr) bool {
+			call, ok := p.AsCall(origin)
+			if !ok || seen[origin] || call.Is("context.WithoutCancel") {
+				return false
+			}
+			seen[origin] = true
+			if results := call.Func.Signature().Results(); results.Len() == 2 && strings.HasPrefix(source.TypeName(results.At(1).Type()), "context.Cancel") {
+				return true
+			}
+			// A context that is derived from another ends with it.
+			return call.Is("net/http.Request.Context") || slices.ContainsFunc(call.Args, func(arg ast.Expr) bool {
+				return p.HasType(arg, "context.Context") && ends(arg)
+			})
+		})
+	}
+	return ends(ctx)
 }
 
 // isLeftOpen reports whether all that the code does with the iterator in v is to
@@ -75,7 +91,13 @@ func (p *pass) isLeftOpen(v *types.Var, made inspector.Cursor) bool {
 // before the iterator does. Leaving on a failure also leaves the stream open,
 // but nearly every loop does so and it is rare, so it is not reported.
 func (p *pass) endsEarly(loop inspector.Cursor) bool {
-	isAboutFailure := func(condition ast.Node) bool { return source.Contains(condition, p.IsError) }
+	isAboutFailure := func(condition ast.Node) bool {
+		return source.Contains(condition, func(e ast.Expr) bool {
+			// A flag such as done := err == iterator.Done stands for its condition.
+			return p.IsError(e) || p.TypeOf(e) == types.Typ[types.Bool] &&
+				slices.ContainsFunc(p.Origins(e), func(origin ast.Expr) bool { return source.Contains(origin, p.IsError) })
+		})
+	}
 	if s, ok := loop.Node().(*ast.ForStmt); ok && s.Cond != nil && !isAboutFailure(s.Cond) {
 		if _, isComparison := s.Cond.(*ast.BinaryExpr); isComparison {
 			return true

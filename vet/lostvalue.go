@@ -9,6 +9,7 @@ import (
 	"github.com/firestorex/firestorex/vet/internal/encoding"
 	"github.com/firestorex/firestorex/vet/internal/source"
 	"golang.org/x/tools/go/ast/edge"
+	"golang.org/x/tools/go/ast/inspector"
 )
 
 // LostValue reports a value given to the SDK that it would store as {}, panic on
@@ -61,6 +62,9 @@ func (c valueChecker) checkDocument(call source.Call) {
 		switch {
 		case !encoding.IsDocument(t):
 			c.reportf(e, "a value of type %s is refused by the SDK as a document; pass a struct or a map", encoding.Display(t))
+		case source.TypeName(t) == "DocumentSnapshot":
+			c.reportf(e, "the SDK stores a snapshot's name and times, and none of its fields; pass the result of its Data method")
+		case mergeAll && !isMap && c.isAlsoWrittenWhole(data):
 		case mergeAll && !isMap:
 			c.reportf(e, "a value of type %s is refused by the SDK with MergeAll, which takes only a map; "+
 				"name the fields with firestore.Merge, or use Repo.Patch", encoding.Display(t))
@@ -70,15 +74,24 @@ func (c valueChecker) checkDocument(call source.Call) {
 	}
 }
 
-// concreteOrigins returns e if its type is known. For an interface or a type
-// parameter it returns those of its origins whose types are.
+// isAlsoWrittenWhole reports whether e is an interface variable that the code
+// also writes with no merge option. A struct in it may be meant for that write.
+func (c valueChecker) isAlsoWrittenWhole(e ast.Expr) bool {
+	return types.IsInterface(c.valueType(e)) && slices.ContainsFunc(c.References(c.Variable(e)), func(use inspector.Cursor) bool {
+		call, ok := c.AsCall(use.Parent().Node())
+		return ok && call.Is(documentWrites...) && len(call.Args) == 2
+	})
+}
+
+// concreteOrigins returns e if its type is known, or is error. For another
+// interface or a type parameter it returns those of its origins whose types are.
 func (c valueChecker) concreteOrigins(e ast.Expr) []ast.Expr {
 	e = ast.Unparen(e)
 	t := c.valueType(e)
 	if t == nil || t == types.Typ[types.Invalid] || c.Types[e].IsNil() {
 		return nil
 	}
-	if !types.IsInterface(source.Deref(t)) {
+	if !types.IsInterface(source.Deref(t)) || c.IsError(e) {
 		return []ast.Expr{e}
 	}
 	if c.seen[e] || c.isTypeTested(e) {
@@ -108,8 +121,12 @@ func (p *pass) valueType(e ast.Expr) types.Type {
 // variable e, so that some types may never reach the SDK.
 func (c valueChecker) isTypeTested(e ast.Expr) bool {
 	for _, use := range c.References(c.Variable(e)) {
+		if conversion, ok := use.Parent().Node().(*ast.CallExpr); ok && c.Types[conversion.Fun].IsType() {
+			use = use.Parent() // as in any(v).(T)
+		}
 		call, isCall := c.AsCall(use.Parent().Node())
-		if use.ParentEdgeKind() == edge.TypeAssertExpr_X || isCall && call.Is("reflect.TypeOf", "reflect.ValueOf") {
+		if use.ParentEdgeKind() == edge.TypeAssertExpr_X ||
+			isCall && (call.Is("reflect.TypeOf", "reflect.ValueOf") || c.valueType(call.CallExpr) == types.Typ[types.Bool]) {
 			return true
 		}
 	}
@@ -129,7 +146,10 @@ func (c valueChecker) check(e ast.Expr, use encoding.Use) {
 }
 
 func (c valueChecker) checkType(e ast.Expr, use encoding.Use) {
-	use.Assigned = func(embedded *types.Var) bool { return c.isAssigned(e, embedded) }
+	if c.IsError(e) && !use.Decoded {
+		c.reportf(e, "the value is an error, and the SDK stores those of errors.New and fmt.Errorf as {}; store the result of its Error method")
+	}
+	use.LeftNil = func(embedded *types.Var) bool { return c.isLeftNil(e, embedded) }
 	subject := "the value"
 	if t, ok := source.Deref(c.valueType(e)).(*types.Named); ok {
 		subject = t.Obj().Name()
@@ -145,19 +165,35 @@ func (c valueChecker) checkType(e ast.Expr, use encoding.Use) {
 	}
 }
 
-// isAssigned reports whether the code sets an embedded pointer of the value e.
-func (c valueChecker) isAssigned(e ast.Expr, embedded *types.Var) bool {
+// isLeftNil reports whether the code leaves an embedded pointer of the value e
+// nil: in the literal that makes e, or everywhere in the package that declares
+// the field. A constructor in another package may well set it.
+func (c valueChecker) isLeftNil(e ast.Expr, embedded *types.Var) bool {
+	if len(c.Assignments(embedded)) > 0 {
+		return false
+	}
+	setsIt := func(literal *ast.CompositeLit) bool {
+		value := c.Field(literal, embedded.Name())
+		return value != nil && !c.Types[value].IsNil()
+	}
+	hasField := func(literal *ast.CompositeLit) bool {
+		fields, ok := source.Deref(c.TypeOf(literal)).Underlying().(*types.Struct)
+		return ok && slices.Contains(slices.Collect(fields.Fields()), embedded)
+	}
 	if address, ok := e.(*ast.UnaryExpr); ok {
 		e = address.X
 	}
-	return len(c.Assignments(embedded)) > 0 || !slices.ContainsFunc(c.Origins(e), func(origin ast.Expr) bool {
-		literal := source.Literal(origin)
-		if literal == nil {
+	for _, origin := range c.Origins(e) {
+		if literal := source.Literal(origin); literal != nil && hasField(literal) && !setsIt(literal) {
 			return true
 		}
-		value := c.Field(literal, embedded.Name())
-		return value == nil || c.Types[value].IsNil()
-	})
+	}
+	for at := range c.Root.Preorder((*ast.CompositeLit)(nil)) {
+		if literal := at.Node().(*ast.CompositeLit); hasField(literal) && setsIt(literal) {
+			return false
+		}
+	}
+	return embedded.Pkg() == c.driver.Pkg
 }
 
 // checkContents checks what the code has put in the interfaces inside e, such as
@@ -242,32 +278,71 @@ func elementsOf(container types.Type, use encoding.Use) (types.Type, encoding.Us
 	return list.Elem(), encoding.Use{Listed: true}
 }
 
-// storedElements returns the values of the statements v[key] = value that run
-// before the use e of the variable v. If the contents may have been converted
-// or removed on the way, known is false.
+// storedElements returns the values of the statements v[key] = value that may run
+// before the use e of the variable v. If the contents may have been converted,
+// replaced or removed on the way, known is false.
 func (c valueChecker) storedElements(e ast.Expr) (values []ast.Expr, known bool) {
+	var stores []*ast.IndexExpr
 	for _, use := range c.References(c.Variable(e)) {
-		var stored ast.Expr
-		mayChange := false
-		switch parent := use.Parent(); use.ParentEdgeKind() {
-		case edge.IndexExpr_X:
-			assignment, _ := source.AssignmentTo(parent)
-			stored = assignment.Value
-		case edge.RangeStmt_X:
-			mayChange = true
-		case edge.CallExpr_Args:
-			call, isCall := c.AsCall(parent.Node())
-			mayChange = isCall && !call.InSDK() && !isPrinting(call) || c.IsBuiltin(parent.Node(), "delete", "clear")
+		// The order of two functions' statements is unknown.
+		inOneFunction := source.Body(use) == source.Body(c.At(e))
+		if use.Node() == e || inOneFunction && !c.Reaches(use.Node(), e) {
+			continue
 		}
+		index, isIndexed := use.Parent().Node().(*ast.IndexExpr)
+		assignment, _ := source.AssignmentTo(use.Parent())
 		switch {
-		case stored == nil && !mayChange, use.Node() == e, !c.Reaches(use.Node(), e):
-		case mayChange:
+		case isIndexed && index.X == use.Node() && assignment.Value != nil:
+			if c.replacesElement(index, stores) {
+				return nil, false
+			}
+			stores, values = append(stores, index), append(values, assignment.Value)
+		case !c.keepsContents(use):
 			return nil, false
-		default:
-			values = append(values, stored)
 		}
 	}
 	return values, true
+}
+
+// replacesElement reports whether storing at v[key] replaces what a literal, or
+// one of the earlier stores, has put there.
+func (c valueChecker) replacesElement(store *ast.IndexExpr, earlier []*ast.IndexExpr) bool {
+	key, isConstant := c.ConstantString(store.Index)
+	isSameKey := func(e ast.Expr) bool {
+		other, ok := c.ConstantString(e)
+		return isConstant && ok && other == key
+	}
+	_, isMap := c.TypeOf(store.X).Underlying().(*types.Map)
+	return slices.ContainsFunc(earlier, func(other *ast.IndexExpr) bool { return isSameKey(other.Index) && c.Reaches(other, store) }) ||
+		slices.ContainsFunc(c.Origins(store.X), func(origin ast.Expr) bool {
+			literal := source.Literal(origin)
+			return literal != nil && slices.ContainsFunc(literal.Elts, func(element ast.Expr) bool {
+				pair, hasKey := element.(*ast.KeyValueExpr)
+				return !isMap || hasKey && isSameKey(pair.Key)
+			})
+		})
+}
+
+// keepsContents reports whether a use of a variable is known to leave what its
+// interfaces hold as it is. A use that hands it to other code may not.
+func (c valueChecker) keepsContents(use inspector.Cursor) bool {
+	if _, isAssigned := source.AssignmentTo(use); isAssigned {
+		return use.ParentEdgeKind() != edge.UnaryExpr_X || c.keepsContents(use.Parent())
+	}
+	switch parent := use.Parent(); use.ParentEdgeKind() {
+	case edge.Field_Names, edge.BinaryExpr_X, edge.ReturnStmt_Results, edge.KeyValueExpr_Value:
+		return true
+	case edge.CallExpr_Args:
+		call, isCall := c.AsCall(parent.Node())
+		return isCall && (call.InSDK() || isPrinting(call)) || c.IsBuiltin(parent.Node(), "len", "append")
+	case edge.IndexExpr_X, edge.SelectorExpr_X:
+		if t := c.valueType(parent.Node().(ast.Expr)); t != nil {
+			_, isAssigned := source.AssignmentTo(parent)
+			_, isBasic := t.Underlying().(*types.Basic)
+			return isBasic || !isAssigned && c.keepsContents(parent)
+		}
+	}
+	return false
 }
 
 func isPrinting(call source.Call) bool {

@@ -23,9 +23,9 @@ var SequentialID = newRule("sequentialid", "report document IDs made from the ti
 		case call.Is(documentWrites...) && !call.Is("CollectionRef.Add"),
 			call.Is(source.FirestorexPath+"/bulk.Writer.Create", source.FirestorexPath+"/bulk.Writer.Set"):
 			p.checkWrittenRef(call.Args[0])
-		case call.Is("firestorex.Repo.Create", "firestorex.Repo.Set", "firestorex.Repo.Upsert"):
+		case call.Is("firestorex.Repo.Create", "firestorex.Repo.Set", "firestorex.Repo.Upsert") && !p.hasVaryingParent(call.Receiver):
 			p.checkID(call.Args[1])
-		case call.Is("firestorex.TxRepo.Create", "firestorex.TxRepo.Set"):
+		case call.Is("firestorex.TxRepo.Create", "firestorex.TxRepo.Set", "firestorex.TxRepo.Upsert") && !p.hasVaryingParent(call.Receiver):
 			p.checkID(call.Args[0])
 		}
 	}
@@ -57,9 +57,9 @@ func (p *pass) checkWrittenRef(ref ast.Expr) {
 	}
 }
 
-// hasVaryingParent reports whether a collection is seen to lie under a document
-// whose ID varies, such as a user's. That ID comes first in the name, and so
-// spreads the writes.
+// hasVaryingParent reports whether a collection or a Repo is seen to lie under a
+// document whose ID varies, such as a user's. That ID comes first in the name, and
+// so spreads the writes.
 func (p *pass) hasVaryingParent(collection ast.Expr) bool {
 	seen := map[ast.Expr]bool{}
 	var varies func(ref ast.Expr) bool
@@ -71,8 +71,13 @@ func (p *pass) hasVaryingParent(collection ast.Expr) bool {
 			seen[origin] = true
 			call, ok := p.AsCall(origin)
 			switch {
-			case ok && call.Is("DocumentRef.Collection"):
+			case ok && call.Is("DocumentRef.Collection", "firestorex.Repo.In", "firestorex.Repo.Collection"):
 				return varies(call.Receiver)
+			case ok && call.Is("firestorex.Sub"):
+				return !p.isFixed(call.Args[1]) || varies(call.Args[0])
+			case ok && call.Is("firestorex.NewRepo") && len(call.Args) > 1:
+				path := call.Args[1:]
+				return !all(path, p.isFixed) && (len(path) > 1 || call.Ellipsis.IsValid() || slices.ContainsFunc(p.Origins(path[0]), p.holdsSlash))
 			case ok && call.Is("CollectionRef.Doc"):
 				return !p.isFixed(call.Args[0]) || varies(call.Receiver)
 			case ok && call.Is("Client.Doc"):
@@ -206,11 +211,11 @@ func (f sequenceFinder) isCounter(v types.Object) bool {
 			if t := f.TypeOf(loop.X); t != nil && c.ParentEdgeKind() == edge.RangeStmt_Key {
 				switch t.Underlying().(type) {
 				case *types.Basic, *types.Slice:
-					return !f.isSmallBound(loop.X)
+					return !f.isSmallBound(loop.X, 0)
 				}
 			}
 		case *ast.ForStmt:
-			if condition, ok := loop.Cond.(*ast.BinaryExpr); ok && f.isSmallBound(condition.Y) {
+			if condition, ok := loop.Cond.(*ast.BinaryExpr); ok && f.isSmallBound(condition.Y, f.firstValue(loop)) {
 				return false
 			}
 		}
@@ -224,10 +229,21 @@ func (f sequenceFinder) isCounter(v types.Object) bool {
 	})
 }
 
-// isSmallBound reports whether a loop up to, or over, e makes a small fixed set
-// of documents. The shards of a counter are such a set, and are numbered on purpose.
-func (f sequenceFinder) isSmallBound(e ast.Expr) bool {
-	if call, ok := e.(*ast.CallExpr); ok && f.IsBuiltin(call, "len") {
+// firstValue returns the constant that a loop counts from, or 0 if it has none.
+func (f sequenceFinder) firstValue(loop *ast.ForStmt) (first int64) {
+	if init, ok := loop.Init.(*ast.AssignStmt); ok {
+		if n := f.Types[init.Rhs[0]].Value; n != nil && n.Kind() == constant.Int {
+			first, _ = constant.Int64Val(n)
+		}
+	}
+	return first
+}
+
+// isSmallBound reports whether a loop from first up to e, or over e, makes a small
+// fixed set of documents. The shards of a counter are such a set, and are numbered
+// on purpose.
+func (f sequenceFinder) isSmallBound(e ast.Expr, first int64) bool {
+	if call, ok := e.(*ast.CallExpr); ok && f.IsBuiltin(call, "len") && f.Types[e].Value == nil {
 		e = call.Args[0]
 	}
 	return strings.Contains(strings.ToLower(types.ExprString(e)), "shard") || all(f.Origins(e), func(origin ast.Expr) bool {
@@ -235,6 +251,6 @@ func (f sequenceFinder) isSmallBound(e ast.Expr) bool {
 			return len(literal.Elts) <= sustainedWriteRate
 		}
 		n := f.Types[origin].Value
-		return n != nil && n.Kind() == constant.Int && constant.Compare(n, token.LEQ, constant.MakeInt64(sustainedWriteRate))
+		return n != nil && n.Kind() == constant.Int && constant.Compare(n, token.LEQ, constant.MakeInt64(first+sustainedWriteRate))
 	})
 }

@@ -3,6 +3,7 @@ package vet
 import (
 	"go/ast"
 	"go/types"
+	"path"
 	"slices"
 	"strings"
 
@@ -55,26 +56,39 @@ var outsideCalls = map[string]outsideCall{
 	"firestorex.Repo.GetMany":      {read, "Repo.In"},
 	"firestorex.Repo.All":          {read, "Repo.In"},
 	"firestorex.Repo.Count":        {read, "Repo.In"},
+	"firestorex.Query.List":        {read, "Query.In"},
+	"firestorex.Query.All":         {read, "Query.In"},
+	"firestorex.Query.First":       {read, "Query.In"},
+	"firestorex.Query.Count":       {read, "Query.In"},
+	"firestorex.Query.Sum":         {read, "Query.In"},
+	"firestorex.Query.SumInt":      {read, "Query.In"},
+	"firestorex.Query.Avg":         {read, "Query.In"},
+	"firestorex.Query.Nearest":     {read, "Query.In"},
 
-	"DocumentRef.Create":      {write, "Transaction.Create"},
-	"DocumentRef.Set":         {write, "Transaction.Set"},
-	"DocumentRef.Update":      {write, "Transaction.Update"},
-	"DocumentRef.Delete":      {write, "Transaction.Delete"},
-	"CollectionRef.Add":       {write, "Transaction.Create with NewDoc"},
-	"WriteBatch.Commit":       {write, "the transaction's own writes"},
-	"BulkWriter.Create":       {write, "Transaction.Create"},
-	"BulkWriter.Set":          {write, "Transaction.Set"},
-	"BulkWriter.Update":       {write, "Transaction.Update"},
-	"BulkWriter.Delete":       {write, "Transaction.Delete"},
-	"firestorex.Repo.Add":     {write, "Repo.In"},
-	"firestorex.Repo.Create":  {write, "Repo.In"},
-	"firestorex.Repo.Set":     {write, "Repo.In"},
-	"firestorex.Repo.Replace": {write, "Repo.In"},
-	"firestorex.Repo.Update":  {write, "Repo.In"},
-	"firestorex.Repo.Patch":   {write, "Repo.In"},
-	"firestorex.Repo.Upsert":  {write, "Repo.In"},
-	"firestorex.Repo.Mutate":  {write, "Repo.In"},
-	"firestorex.Repo.Delete":  {write, "Repo.In"},
+	"DocumentRef.Create":       {write, "Transaction.Create"},
+	"DocumentRef.Set":          {write, "Transaction.Set"},
+	"DocumentRef.Update":       {write, "Transaction.Update"},
+	"DocumentRef.Delete":       {write, "Transaction.Delete"},
+	"CollectionRef.Add":        {write, "Transaction.Create with NewDoc"},
+	"WriteBatch.Commit":        {write, "the transaction's own writes"},
+	"BulkWriter.Create":        {write, "Transaction.Create"},
+	"BulkWriter.Set":           {write, "Transaction.Set"},
+	"BulkWriter.Update":        {write, "Transaction.Update"},
+	"BulkWriter.Delete":        {write, "Transaction.Delete"},
+	"firestorex.Repo.Add":      {write, "Repo.In"},
+	"firestorex.Repo.Create":   {write, "Repo.In"},
+	"firestorex.Repo.Set":      {write, "Repo.In"},
+	"firestorex.Repo.Replace":  {write, "Repo.In"},
+	"firestorex.Repo.Update":   {write, "Repo.In"},
+	"firestorex.Repo.Patch":    {write, "Repo.In"},
+	"firestorex.Repo.Upsert":   {write, "Repo.In"},
+	"firestorex.Repo.Mutate":   {write, "Repo.In"},
+	"firestorex.Repo.Delete":   {write, "Repo.In"},
+	"firestorex.Repo.UpdateIf": {write, "Repo.In"},
+	"firestorex.Repo.DeleteIf": {write, "Repo.In"},
+
+	source.FirestorexPath + "/sharded.Counter.Add": {write, "Counter.AddTx"},
+	source.FirestorexPath + "/queue.Queue.Enqueue": {write, "Queue.EnqueueTx"},
 }
 
 func (p *pass) transactionParameter(function inspector.Cursor) *types.Var {
@@ -124,7 +138,7 @@ func (p *pass) checkOutside(function inspector.Cursor, tx *types.Var) {
 		if !found || isIndirect && outsideCalls[culprit.Name].access == read && !p.isWholeTransaction(function) {
 			continue
 		}
-		subject := strings.TrimPrefix(culprit.Name, "firestorex.")
+		subject := strings.TrimPrefix(path.Base(culprit.Name), "firestorex.")
 		if isIndirect {
 			subject = call.Func.Name() + " calls " + subject + ", which"
 		}
@@ -147,7 +161,7 @@ func (p *pass) findOutsideCall(call source.Call, seen map[*types.Func]bool) (sou
 		return call, len(h.starts) == 0 && !h.has("AggregationQuery.Transaction")
 	}
 	if _, ok := outsideCalls[call.Name]; ok {
-		return call, true
+		return call, !strings.HasPrefix(call.Name, "firestorex.Query.") || p.isOutsideAnyTransaction(call.Receiver)
 	}
 	helper, ok := p.Declaration(call.Func)
 	if !ok || seen[call.Func] || source.Contains(helper.Node(), func(e ast.Expr) bool { return p.HasType(e, "Transaction") }) {
@@ -160,6 +174,16 @@ func (p *pass) findOutsideCall(call source.Call, seen map[*types.Func]bool) (sou
 		}
 	}
 	return call, false
+}
+
+// isOutsideAnyTransaction reports whether a firestorex query is seen to begin at a
+// Repo or a collection group, and never to be put in a transaction.
+func (p *pass) isOutsideAnyTransaction(query ast.Expr) bool {
+	h := p.history(query)
+	return !h.has("firestorex.Query.In") && all(h.starts, func(start ast.Expr) bool {
+		call, _ := p.AsCall(start)
+		return strings.HasPrefix(call.Name, "firestorex.Repo.") || call.Is("firestorex.CollectionGroup")
+	})
 }
 
 // isWholeTransaction reports whether the function is written or named as an
@@ -178,7 +202,11 @@ func (p *pass) isWholeTransaction(function inspector.Cursor) bool {
 // which is never repeated and cannot write.
 func (p *pass) isReadOnly(function inspector.Cursor) bool {
 	call, ok := p.AsCall(function.Parent().Node())
-	return ok && slices.ContainsFunc(call.Args, func(arg ast.Expr) bool {
+	return ok && p.hasReadOnlyOption(call)
+}
+
+func (p *pass) hasReadOnlyOption(call source.Call) bool {
+	return slices.ContainsFunc(call.Args, func(arg ast.Expr) bool {
 		option, isCall := p.AsCall(arg)
 		return source.Name(p.Object(arg)) == "ReadOnly" || isCall && option.Is("TransactionReadTime")
 	})
@@ -216,11 +244,35 @@ func (p *pass) checkReadAfterWrite(function inspector.Cursor, tx *types.Var) {
 	reads := p.callsOn(tx, function, read, map[*types.Func]bool{})
 	writes := p.callsOn(tx, function, write, map[*types.Func]bool{})
 	for _, r := range reads {
-		if i := slices.IndexFunc(writes, func(w source.Call) bool { return p.Reaches(w.CallExpr, r.CallExpr) }); i >= 0 {
+		comesFirst := func(w source.Call) bool {
+			return p.At(w).ParentEdgeKind() != edge.DeferStmt_Call && p.Reaches(w.CallExpr, r.CallExpr) && !p.mayExcludeEachOther(w, r)
+		}
+		if i := slices.IndexFunc(writes, comesFirst); i >= 0 {
 			p.reportf(r.Method(), "%s reads after the write on line %d, which fails the transaction; "+
 				"make every read first, with Transaction.GetAll for a list of documents", r.Func.Name(), p.line(writes[i].Pos()))
 		}
 	}
+}
+
+// mayExcludeEachOther reports whether two calls stand under separate if statements
+// that test one variable, as in "if found { a }; if !found { b }".
+func (p *pass) mayExcludeEachOther(a, b source.Call) bool {
+	tested := func(call, other source.Call) (variables []*types.Var) {
+		for c := range p.At(call).Enclosing((*ast.IfStmt)(nil)) {
+			s := c.Node().(*ast.IfStmt)
+			if call.Pos() < s.Body.Pos() || source.Within(other, s) {
+				continue
+			}
+			for n := range ast.Preorder(s.Cond) {
+				if id, ok := n.(*ast.Ident); ok && p.Variable(id) != nil {
+					variables = append(variables, p.Variable(id))
+				}
+			}
+		}
+		return variables
+	}
+	forB := tested(b, a)
+	return slices.ContainsFunc(tested(a, b), func(v *types.Var) bool { return slices.Contains(forB, v) })
 }
 
 // callsOn returns a function's reads, or its writes, through tx. They include its

@@ -16,9 +16,11 @@ import (
 // reads, and a loop that repeats a failed write which may have taken effect.
 var UnseenFailure = newRule("unseenfailure", "report unread BulkWriter results, and writes that are repeated though they may have applied", func(p *pass) {
 	for _, call := range p.AllCalls() {
-		isWrite := outsideCalls[call.Name].access == write || call.Is("Client.RunTransaction")
+		isWrite := outsideCalls[call.Name].access == write || call.Is("Client.RunTransaction") && !p.hasReadOnlyOption(call)
 		switch {
 		case !isWrite || p.inTest(call):
+		case call.Is("firestorex.Repo.Replace", "firestorex.Repo.UpdateIf", "firestorex.Repo.DeleteIf"): // A version lets these apply only once.
+		case call.Is(source.FirestorexPath+"/queue.Queue.Enqueue") && len(call.Args) > 2: // So may an option, such as queue.Key.
 		case strings.HasPrefix(call.Name, "BulkWriter."):
 			if p.isDropped(p.At(call), map[*types.Var]bool{}) {
 				p.reportf(call.Method(), "nothing reads this BulkWriter job's result, so a failed write goes unnoticed; "+

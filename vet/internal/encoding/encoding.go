@@ -24,8 +24,8 @@ type Use struct {
 	// Decoded is set for the target of DataTo. A document may lack any field, so
 	// only tags and unmarshalers are judged.
 	Decoded bool
-	// Assigned reports whether an embedded pointer is known not to be nil. It may be nil.
-	Assigned func(embedded *types.Var) bool
+	// LeftNil reports whether the code leaves an embedded pointer nil. Without it, none counts as nil.
+	LeftNil func(embedded *types.Var) bool
 }
 
 // A Problem is one thing that goes wrong.
@@ -198,7 +198,7 @@ func (c *checker) checkEmbedded(embedded field, fields []field, path string, use
 	_, isPointer := types.Unalias(t).(*types.Pointer)
 	storesFields := slices.ContainsFunc(fields, func(f field) bool { return f.stored() && slices.Contains(f.via, embedded.Var) })
 	switch {
-	case storesFields && isPointer && (use.Assigned == nil || !use.Assigned(embedded.Var)):
+	case storesFields && isPointer && use.LeftNil != nil && use.LeftNil(embedded.Var):
 		c.add(path, "is an embedded pointer, on which the SDK panics when it is nil; embed the struct itself, or %s", useRepo)
 	// An embedded struct with private fields is often private on purpose. One that
 	// marshals itself is a value that was meant to be stored.
@@ -221,7 +221,7 @@ func remedyForHiddenData(t types.Type) string {
 	if hasMethod(t, "MarshalText") || isDefinedOnTime(t) {
 		return "convert it first, or " + useRepo + ", which keeps it"
 	}
-	return "export its fields, or give it a MarshalFirestore method and " + useRepo
+	return "export its fields, or " + useRepo + " after giving it a MarshalFirestore method or a codec.Register conversion"
 }
 
 func isDefinedOnTime(t types.Type) bool {

@@ -33,7 +33,7 @@ func TagMistake(field *types.Var, tags string) string {
 	text, readable := reflect.StructTag(tags).Lookup("firestore")
 	tag := ParseTag(tags)
 	switch {
-	case !readable && hasFirestoreKey.MatchString(tags):
+	case !readable && hasFirestoreKey.MatchString(quotedValue.ReplaceAllString(tags, `:""`)):
 		return `cannot be parsed, so the SDK ignores it; write firestore:"name", with spaces between keys`
 	case text == "" || text == "-":
 		return ""
@@ -53,7 +53,10 @@ func TagMistake(field *types.Var, tags string) string {
 	return ""
 }
 
-var hasFirestoreKey = regexp.MustCompile(`(^|[\s",;])firestore\s*:`)
+var (
+	hasFirestoreKey = regexp.MustCompile(`(^|[\s",;])firestore\s*:`)
+	quotedValue     = regexp.MustCompile(`:"([^"\\]|\\.)*"`)
+)
 
 // A field is one field of a struct, or of a struct that it embeds.
 type field struct {

@@ -111,7 +111,6 @@ func everyProblem(ctx context.Context, ref *firestore.DocumentRef, snap *firesto
 	ref.Set(ctx, &Kept{})
 	ref.Set(ctx, Stamped{})
 	ref.Set(ctx, struct{}{})
-	ref.Set(ctx, Derived{Base: &Base{}})
 	ref.Set(ctx, s)
 	ref.Set(ctx, map[Key]string{}, firestore.MergeAll)
 	ref.Set(ctx, Host{}, firestore.Merge(firestore.FieldPath{"Name"}))

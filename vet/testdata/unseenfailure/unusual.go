@@ -1,0 +1,21 @@
+package unseenfailure
+
+import (
+	"context"
+
+	"cloud.google.com/go/firestore"
+	"github.com/firestorex/firestorex"
+)
+
+func safeToRepeat(ctx context.Context, c *firestore.Client, repo *firestorex.Repo[struct{}], read func(context.Context, *firestore.Transaction) error) {
+	for range 3 {
+		if err := c.RunTransaction(ctx, read, firestore.ReadOnly); err == nil {
+			break
+		}
+	}
+	for range 3 {
+		if _, err := repo.Replace(ctx, "a", struct{}{}, "version"); err == nil {
+			break
+		}
+	}
+}
