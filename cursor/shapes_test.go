@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -148,7 +149,21 @@ func TestPagesJoinedEqualTheQuery(t *testing.T) {
 					if len(w.want) < 4 {
 						t.Fatalf("only %d documents match, too few to page", len(w.want))
 					}
-					if diff := diffDocs(w.want, must(readAll(t.Context(), q))); diff != "" {
+					all := must(readAll(t.Context(), q))
+					if srv.Enterprise() { // The plain query has ties in any order, so it takes the order of All.
+						place := func(d *firestore.DocumentSnapshot) int {
+							return slices.IndexFunc(all, func(other *firestore.DocumentSnapshot) bool { return other.Ref.Path == d.Ref.Path })
+						}
+						if shape == "or of inequalities" { // Ordering by both fields leaves out a document that lacks one.
+							w.want = slices.DeleteFunc(w.want, func(d *firestore.DocumentSnapshot) bool {
+								_, hasA := d.Data()["a"]
+								_, hasB := d.Data()["b"]
+								return !hasA || !hasB
+							})
+						}
+						slices.SortFunc(w.want, func(a, b *firestore.DocumentSnapshot) int { return place(a) - place(b) })
+					}
+					if diff := diffDocs(w.want, all); diff != "" {
 						t.Errorf("All (-want +got):\n%s", diff)
 					}
 					for w.step(false); w.page.Next != ""; {

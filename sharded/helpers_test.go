@@ -64,7 +64,7 @@ func wantValue(t testing.TB, counter *sharded.Counter, want int64) {
 
 func documents(t testing.TB, c *firestorex.Client, collection string) []*firestore.DocumentSnapshot {
 	t.Helper()
-	docs, err := c.Collection(collection).Documents(t.Context()).GetAll()
+	docs, err := c.Collection(collection).OrderBy(firestore.DocumentID, firestore.Asc).Documents(t.Context()).GetAll()
 	check(t, err)
 	return docs
 }
