@@ -40,6 +40,9 @@ const (
 // collection group ordered by a field, a result that lies under another may be
 // counted twice. Otherwise it is like [DeleteCollection].
 //
+// If q has a limit or an offset, a result is also spared if its place in the order
+// has changed, so "the hundred oldest" does not take one that was just renewed.
+//
 // A query with StartAt, EndAt or their kin is refused. In the official SDK they
 // erase the error of an earlier Where, and the query then matches everything.
 func DeleteQuery(ctx context.Context, c *firestorex.Client, q firestore.Query, opts *Options) (int, error) {
@@ -137,17 +140,17 @@ func (d *queryDeleter) deleteChildless(results []*pb.Document) error {
 	}
 	var finished []*pb.Write
 	var errs []error
-	toRecheck := map[*pb.Write]error{}
+	toRecheck := map[int]error{}
 	for i, err := range d.w.send(writes) {
 		if needsRecheck(err) {
-			toRecheck[writes[i]] = err
+			toRecheck[i] = err
 		} else {
 			finished, errs = append(finished, writes[i]), append(errs, err)
 		}
 	}
 	d.report(finished, errs)
-	for write, failure := range toRecheck {
-		result, below, err := d.readAgain(write.GetDelete(), []*pb.Write{write}, failure)
+	for i, failure := range toRecheck {
+		result, below, err := d.readAgain(results[i], writes[i:i+1], failure)
 		if err == nil && result != nil {
 			err = d.deleteTree(result, below)
 		}
@@ -178,7 +181,7 @@ func (d *queryDeleter) deleteTree(result *pb.Document, below []string) (err erro
 			backoff.Progress()
 			below, err = d.listBelow(subtree.Below(name).After(below[len(below)-1]))
 		case needsRecheck(commitErr) && backoff.Wait(d.w.ctx, errKeepsChanging) == nil:
-			result, below, err = d.readAgain(name, failed, commitErr)
+			result, below, err = d.readAgain(result, failed, commitErr)
 		default:
 			d.report(failed, slices.Repeat([]error{commitErr}, len(failed)))
 			return nil
@@ -226,15 +229,16 @@ func needsRecheck(err error) bool {
 	return core.PreconditionFailed(err) || errors.Is(err, firestorex.ErrOutcomeUnknown) && status.Code(err) == codes.Unknown
 }
 
-// readAgain returns the named result as it is now, and the first page of the
+// readAgain returns a result as it is now, and the first page of the
 // names under it. The result is nil if it is gone or no longer matches.
 //
 // failed are the deletes whose failure calls for this. If they were in doubt and
 // the result is gone, they are counted as done.
-func (d *queryDeleter) readAgain(name string, failed []*pb.Write, failure error) (result *pb.Document, below []string, err error) {
+func (d *queryDeleter) readAgain(before *pb.Document, failed []*pb.Write, failure error) (result *pb.Document, below []string, err error) {
+	name := before.GetName()
 	row, err := d.w.client.GetOne(d.w.ctx, name, nil)
 	matches := false
-	if err == nil {
+	if err == nil && row.Doc != nil && !d.mayHaveLeftRange(before, row.Doc) {
 		matches, err = recheck.Matches(d.w.ctx, d.w.client, d.parent, d.query, row)
 	}
 	if err != nil {
@@ -248,6 +252,18 @@ func (d *queryDeleter) readAgain(name string, failed []*pb.Write, failure error)
 	}
 	below, err = d.listBelow(subtree.Below(name))
 	return row.Doc, below, err
+}
+
+// mayHaveLeftRange reports whether a change could have moved a result out of the
+// part of the order that the query's offset and limit select.
+func (d *queryDeleter) mayHaveLeftRange(before, after *pb.Document) bool {
+	if d.query.GetLimit() == nil && d.query.GetOffset() == 0 {
+		return false
+	}
+	order := query.Order(d.query)
+	from, _ := query.Position(order, before)
+	to, _ := query.Position(order, after)
+	return slices.CompareFunc(from, to, query.Compare) != 0
 }
 
 func (d *queryDeleter) listBelow(r subtree.Range) ([]string, error) {

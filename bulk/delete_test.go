@@ -132,6 +132,38 @@ func TestDeleteQuerySparesWhatNoLongerMatches(t *testing.T) {
 	}
 }
 
+func TestDeleteQuerySparesWhatHasLeftItsRange(t *testing.T) {
+	for name, choose := range map[string]func(firestore.Query) firestore.Query{
+		"the three oldest":   func(q firestore.Query) firestore.Query { return q.OrderBy("n", firestore.Asc).Limit(3) },
+		"all but the newest": func(q firestore.Query) firestore.Query { return q.OrderBy("n", firestore.Desc).Offset(1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			srv, c := setUp(t)
+			all := []string{"users/renewed", "users/parent", "users/touched", "users/newest", "users/parent/cart/1"}
+			seed(t, c, all...)
+			// The results change after they were listed, during the search for subcollections.
+			stall := srv.Inject(firestoretest.Stall(time.Hour).If(func(call firestoretest.Call) bool {
+				q, ok := call.Request.(*pb.RunQueryRequest)
+				return ok && strings.Contains(q.GetParent(), "/users/")
+			}))
+			var changes errgroup.Group
+			changes.Go(func() error {
+				<-stall.Fired()
+				defer stall.Remove()
+				_, renewErr := c.Doc("users/renewed").Set(t.Context(), fields{"n": 100})
+				_, parentErr := c.Doc("users/parent").Set(t.Context(), fields{"n": 101})
+				_, touchErr := c.Doc("users/touched").Set(t.Context(), fields{"n": 2, "other": true})
+				return errors.Join(renewErr, parentErr, touchErr)
+			})
+			_, err := bulk.DeleteQuery(t.Context(), c, choose(c.Collection("users").Query), nil)
+			must(t, errors.Join(err, changes.Wait()))
+			if diff := cmp.Diff(slices.Delete(slices.Clone(all), 2, 3), existing(t, c, all...)); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
 func TestDeleteQueryCountsDeletesWhoseReplyWasLost(t *testing.T) {
 	srv, c := setUp(t)
 	paths := []string{"users/a", "users/b", "users/b/posts/1"}

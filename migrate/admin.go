@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -19,7 +20,10 @@ import (
 // The functions of this file are for operators' tools. They work from the stored
 // state alone, without the application's options.
 
-var errNoState = core.Also(core.Errorf(codes.NotFound, "there is no such migration"), core.ErrNotFound)
+var (
+	errNoState = core.Also(core.Errorf(codes.NotFound, "there is no such migration"), core.ErrNotFound)
+	errInUse   = refusef("the migration cannot be abandoned while its new collection holds documents; roll it back, stop using it, and delete them first")
+)
 
 // Info is what the state document tells about a migration.
 type Info struct {
@@ -46,7 +50,7 @@ func List(ctx context.Context, c *firestorex.Client) ([]Info, error) {
 			return nil, wrap(fmt.Errorf("listing migrations: %w", err))
 		}
 		for _, doc := range page.Docs {
-			if s, err := (stateStore{client, doc.GetName()}).decode(doc, page.ReadTime); err != nil {
+			if s, err := (stateStore{c, client, doc.GetName()}).decode(doc, page.ReadTime); err != nil {
 				infos = append(infos, Info{State: wire.Relative(doc.GetName()), UpdateTime: doc.GetUpdateTime().AsTime(), Err: wrap(err)})
 			} else {
 				infos = append(infos, s.info(doc.GetName()))
@@ -102,34 +106,51 @@ func Abandon(ctx context.Context, c *firestorex.Client, state *firestore.Documen
 }
 
 func (st stateStore) abandon(ctx context.Context) error {
-	var refresh time.Duration
+	var deleted *state
 	for {
 		s, err := st.load(ctx)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		}
-		if s.Phase == NotStarted {
-			return gax.Sleep(ctx, refresh) // until no process relies on the deleted state
-		}
-		if s.Phase == Retired {
+		case s.Phase == NotStarted && deleted == nil:
+			return nil
+		case s.Phase == NotStarted:
+			return st.confirmAbandoned(ctx, deleted)
+		case s.Phase == Retired:
 			return refusef("the migration cannot be abandoned: its old collection is no longer written")
 		}
-		empty, err := isEmpty(ctx, st.client, st.client.Name(s.Plan.To))
-		if err != nil {
+		if empty, err := isEmpty(ctx, st.client, st.client.Name(s.Plan.To)); !empty {
+			return cmp.Or(err, errInUse)
+		}
+		if err := st.deleteSyncRecords(ctx); err != nil {
 			return err
 		}
-		if !empty {
-			return refusef("the migration cannot be abandoned while its new collection holds documents; roll it back, stop using it, and delete them first")
-		}
-		refresh = s.Refresh
+		deleted = s
 		_, err = st.client.Commit(ctx, []*pb.Write{wire.Delete(st.name, wire.IfUnchanged(s.updateTime))}, nil)
 		if err == nil {
-			return gax.Sleep(ctx, refresh)
+			return st.confirmAbandoned(ctx, deleted)
 		}
 		if !mustReadAgain(err) {
 			return fmt.Errorf("deleting the state: %w", err)
 		}
 	}
+}
+
+// confirmAbandoned waits until no process relies on the deleted state. If one has
+// written to the new collection meanwhile, no migration could start there, and the
+// application's writes would all be refused. So the state is then put back.
+func (st stateStore) confirmAbandoned(ctx context.Context, deleted *state) error {
+	if err := gax.Sleep(ctx, deleted.Refresh); err != nil {
+		return err
+	}
+	if empty, err := isEmpty(ctx, st.client, st.client.Name(deleted.Plan.To)); empty || err != nil {
+		return err
+	}
+	if s, err := st.load(ctx); err != nil || s.Phase != NotStarted {
+		return err // the documents are those of a migration that has started since
+	}
+	deleted.updateTime = nil
+	return cmp.Or(st.enter(ctx, deleted, RolledBack), errInUse)
 }
 
 // rootOf returns the parent of the queries on root collections.

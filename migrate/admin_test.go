@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/firestoretest"
 	"github.com/firestorex/firestorex/migrate"
 )
 
@@ -35,6 +36,21 @@ func TestMigrationStartedByMistakeIsAbandoned(t *testing.T) {
 	w.refused(app.Set(ctx, "a", fields{"n": 1}), "call Abandon")
 	w.must(app.Abandon(ctx))
 	w.must(app.Set(ctx, "a", fields{"n": 1}))
+}
+
+func TestAbandonUnderTrafficDoesNotLockTheApplicationOut(t *testing.T) {
+	w := newWorld(t)
+	ctx, app := t.Context(), w.process(migrate.Options{})
+	w.must(app.Delete(ctx, "nothing"))
+	stall := w.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).Doc(statePath).Times(1))
+	abandoned, operator := make(chan error), w.elsewhere().process(migrate.Options{})
+	go func() { abandoned <- operator.Abandon(ctx) }()
+	<-stall.Fired()
+	w.must(app.Set(ctx, "a", fields{}))
+	stall.Remove()
+	w.refused(<-abandoned, "holds documents")
+	w.must(errors.Join(app.Set(ctx, "b", fields{}), app.Restart(ctx), app.Run(ctx)))
+	w.holds("new", contents{"a": {}, "b": {}})
 }
 
 func TestOperatorNeedsNoOptions(t *testing.T) {

@@ -238,7 +238,8 @@ func (w *listWorker) applyUnderLock(ctx context.Context, names []string) error {
 // so that the other documents can do without it.
 func blamesDocument(err error) bool {
 	_, differs := errors.AsType[*DifferenceError](err)
-	return retry.Rejected(err) || differs || errors.Is(err, core.ErrDuplicate)
+	_, cannotMove := errors.AsType[*DocumentError](err) // of a repository that goes through a migration
+	return retry.Rejected(err) || differs || cannotMove || errors.Is(err, core.ErrDuplicate)
 }
 
 // writesFor returns the commit for changes. Its last write is the list's.
@@ -249,7 +250,7 @@ func (w *listWorker) writesFor(changes []change) []*pb.Write {
 			writes = append(writes, c.write)
 		}
 	}
-	return append(writes, w.list.write(w.pathsWithout(changes)))
+	return append(writes, w.list.write(w.pathsWithout(changes), wire.IfUnchanged(w.list.updateTime)))
 }
 
 func (w *listWorker) pathsWithout(changes []change) []string {

@@ -133,14 +133,9 @@ func (b *backfill) listName(number int) string {
 	return fmt.Sprintf("%s/%s/%08x", b.name, listCollection, bits.Reverse32(uint32(number)))
 }
 
-// write returns the write that makes the list hold paths, on condition that it
-// is still as it was read. The paths are one string, so that they make one index
-// entry and not hundreds.
-func (l *todoList) write(paths []string) *pb.Write {
-	var condition *pb.Precondition
-	if l.updateTime != nil {
-		condition = wire.IfUnchanged(l.updateTime)
-	}
+// write returns the write that makes the list hold paths. They are one string, so
+// that they make one index entry and not hundreds.
+func (l *todoList) write(paths []string, condition *pb.Precondition) *pb.Write {
 	if len(paths) == 0 {
 		return wire.Delete(l.name, condition)
 	}

@@ -54,7 +54,7 @@ func (b *backfill) surveyRest(ctx context.Context, s *backfillState) error {
 		}
 		var writes []*pb.Write
 		for _, l := range b.listsOf(page, s) {
-			writes = append(writes, l.write(l.paths))
+			writes = append(writes, l.write(l.paths, nil))
 		}
 		if s.Cursor, err = proto.Marshal(page.End); err != nil {
 			return err

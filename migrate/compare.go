@@ -42,7 +42,7 @@ func sameValue(a, b *pb.Value) bool { return proto.Equal(a, b) }
 // primary side lacks: it is missing, equal, or an earlier state of the primary.
 //
 // The proof of the last is to read the primary side as it was when the secondary
-// was written. Where the service no longer keeps that, the later write counts.
+// was written. Where the service no longer keeps that, the sync record must show it.
 func (m *Migration) overwritable(ctx context.Context, p *pair, s *state) (bool, error) {
 	primary, secondary := p.primary(s.Phase), p.secondary(s.Phase)
 	if secondary.doc == nil {
@@ -67,7 +67,7 @@ func (m *Migration) overwritable(ctx context.Context, p *pair, s *state) (bool, 
 		}
 	}
 	if secondary.readTime.Sub(written) > historyKept {
-		return primary.doc != nil, nil
+		return m.unwrittenSinceSync(ctx, p, secondary)
 	}
 	then, err := m.client.Own().GetOne(ctx, primary.name, &core.ReadOptions{At: written})
 	if err != nil {
@@ -116,7 +116,9 @@ func contains(whole, part fields) bool {
 // under its old name and in the old shape. It is nil if the side holds none.
 //
 // While the old side is kept, the result has whatever of it Restore cannot bring
-// back. Otherwise a caller that saves what it has read would erase that.
+// back. Otherwise a caller that saves what it has read would erase that. A change
+// to those fields leaves the new side as it is, so the update time is then the
+// later of the two.
 func (m *Migration) present(p *pair, s *side, phase Phase) (*pb.Document, error) {
 	if s.doc == nil || s == &p.old {
 		return s.doc, nil
@@ -125,7 +127,11 @@ func (m *Migration) present(p *pair, s *side, phase Phase) (*pb.Document, error)
 	if err != nil {
 		return nil, err
 	}
+	updated := s.doc.GetUpdateTime()
 	if m.reshapes(p) && p.old.doc != nil && phase != Retired {
+		if p.old.updateTime().After(s.updateTime()) {
+			updated = p.old.doc.GetUpdateTime()
+		}
 		unchanged, err := m.roundTrip(p)
 		if err != nil {
 			return nil, err
@@ -135,7 +141,7 @@ func (m *Migration) present(p *pair, s *side, phase Phase) (*pb.Document, error)
 			return nil, differenceAt(p.path())
 		}
 	}
-	return &pb.Document{Name: p.old.name, Fields: data, CreateTime: s.doc.GetCreateTime(), UpdateTime: s.doc.GetUpdateTime()}, nil
+	return &pb.Document{Name: p.old.name, Fields: data, CreateTime: s.doc.GetCreateTime(), UpdateTime: updated}, nil
 }
 
 // carryOver applies to old the changes that lead from before to after. before is

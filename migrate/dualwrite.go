@@ -214,15 +214,16 @@ func (d *dualWriter) translate(ctx context.Context, write *pb.Write) (dualWrite,
 	}
 	d.earlier[name] = history
 
+	record := d.m.recordSync(p, onOld.GetDelete() != "")
 	switch {
 	case s.Phase == Retired && onOld.GetDelete() == "":
 		dual.writes = []*pb.Write{onNew}
 	case s.Phase == Retired: // an old document that outlived the new one would be reported by RemoveOld
 		dual.writes = []*pb.Write{wire.Delete(p.old.name, nil), onNew}
-	case s.Phase == Finished:
-		dual.writes = []*pb.Write{onOld, onNew}
+	case s.Phase == Finished && !d.m.reshapes(p): // with Transform, only the old side sees every change
+		dual.writes = []*pb.Write{onOld, record, onNew}
 	default:
-		dual.writes = []*pb.Write{onNew, onOld}
+		dual.writes = []*pb.Write{onNew, record, onOld}
 	}
 	dual.primary = len(dual.writes) - 1 // a transaction looks for the result of its last write
 	return dual, nil
@@ -279,6 +280,8 @@ func (d *dualWriter) checkPrecondition(p *pair, phase Phase, condition *pb.Preco
 		return errChanged
 	}
 	switch equal, err := d.m.agree(p, p.old.doc, p.new.doc); {
+	case equal && d.m.reshapes(p) && p.old.updateTime().After(condition.GetUpdateTime().AsTime()):
+		return errChanged // in a field that Transform drops
 	case equal || err != nil:
 		return err
 	case phase.cutOver():

@@ -12,9 +12,10 @@
 // back, however late a process learns of a new phase and wherever Run is
 // interrupted. What may repeat is the last round of copying or comparing.
 //
-// Writes cost double while both collections are kept. Each document costs Run
-// two writes and about nine reads. Each client reads the state document once a
-// second while it has traffic.
+// While both collections are kept, a write costs three: one on each side, and a
+// small record that the two are equal. Each document costs Run three writes and
+// about nine reads. Each client reads the state document once a second while it
+// has traffic.
 package migrate
 
 import (

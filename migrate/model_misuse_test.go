@@ -53,7 +53,7 @@ func (l *ledger) step() {
 	}
 	var name string
 	var err error
-	switch n := l.rand.IntN(20); {
+	switch n := l.rand.IntN(22); {
 	case n < 4:
 		name, err = "Mutate", added(l.m.Mutate(ctx, id, func(snap *firestore.DocumentSnapshot) (any, error) {
 			data := snap.Data()
@@ -78,6 +78,9 @@ func (l *ledger) step() {
 		_, err = l.m.RemoveOld(ctx, nil)
 	case n < 19:
 		name, err = "Rollback and Restart", errors.Join(l.m.Rollback(ctx), l.m.Restart(ctx))
+	case n < 21:
+		name = "let the history expire"
+		l.srv.Advance(historyGone)
 	default:
 		name, err = "Abandon", l.m.Abandon(ctx)
 	}

@@ -37,8 +37,9 @@ func (m *Migration) Restart(ctx context.Context) error {
 
 // Abandon deletes the state, whatever options it was started with, so that the
 // migration is [NotStarted] again. The new collection must be empty: either
-// nothing has been written yet, or it was deleted after a rollback. It is
-// refused once the migration is [Retired].
+// nothing has been written yet, or it was deleted after a rollback. If the
+// application writes to it meanwhile, Abandon fails and leaves the migration
+// [RolledBack]. It is refused once the migration is [Retired].
 func (m *Migration) Abandon(ctx context.Context) error { return wrap(m.store.abandon(ctx)) }
 
 // Verify compares the two collections in full, and returns a [*DifferenceError]

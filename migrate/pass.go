@@ -86,7 +86,7 @@ func (m *Migration) overwriting(allowed func(context.Context, *pair, *state) (bo
 		want, err := m.copyOf(p, p.old.doc)
 		// The new side comes first: a commit that is refused for its rate slows the
 		// ramp of the collection that it names first.
-		return decision{writes: []*pb.Write{p.new.replace(want), wire.Require(p.old.name, p.old.unchanged())}}, err
+		return decision{writes: []*pb.Write{p.new.replace(want), m.recordSync(p, want == nil), wire.Require(p.old.name, p.old.unchanged())}}, err
 	}}
 }
 

@@ -43,7 +43,9 @@ func (m *Migration) RemoveOld(ctx context.Context, opts *bulk.Options) (int, err
 	}
 	r.began = time.Now()
 	remove := pass{m: m, concurrency: concurrency, decide: r.remove, committed: r.record}
-	err = remove.visitAll(ctx, oldSide(s.Splits))
+	if err = remove.visitAll(ctx, oldSide(s.Splits)); err == nil {
+		err = m.store.deleteSyncRecords(ctx) // any whose old document was deleted by other means
+	}
 	return r.progress.Succeeded, wrap(err)
 }
 
@@ -58,6 +60,9 @@ func (m *Migration) DiscardOld(ctx context.Context, opts *bulk.Options) (int, er
 		return 0, wrap(err)
 	}
 	deleted, err := bulk.DeleteCollection(ctx, m.root, m.from, opts)
+	if err == nil {
+		err = m.store.deleteSyncRecords(ctx)
+	}
 	return deleted, wrap(err)
 }
 
@@ -120,7 +125,7 @@ func (r *removal) remove(ctx context.Context, p *pair) (decision, error) {
 		return decision{}, err
 	}
 	// The new side need only exist: a write to it since the read is a later version.
-	return decision{writes: []*pb.Write{p.old.replace(nil), wire.Require(p.new.name, wire.IfExists(true))}}, nil
+	return decision{writes: []*pb.Write{p.old.replace(nil), r.m.recordSync(p, true), wire.Require(p.new.name, wire.IfExists(true))}}, nil
 }
 
 // record counts the outcome of a commit, and tells the caller's callbacks.

@@ -218,6 +218,24 @@ func TestSubcollectionAndBackfillThroughARepo(t *testing.T) {
 	w.holds("old/"+docID(0)+"/posts", contents{"p": {"n": int64(1)}})
 }
 
+func TestBackfillGoesOnPastADocumentThatTransformRefuses(t *testing.T) {
+	w := newWorld(t)
+	docs := w.seed(3)
+	opts := reshaping
+	opts.Transform = func(id string, data fields) (fields, error) {
+		if id == docID(1) {
+			return nil, errors.New("mine")
+		}
+		return reshaping.Transform(id, data)
+	}
+	stats, err := migrate.Backfill(t.Context(), viewOf[counter](w, opts), "add", addMillion, nil)
+	if w.refused(err, "mine"); stats != (migrate.BackfillStats{Total: 3, Changed: 2, Failed: 1}) {
+		t.Errorf("Backfill = %+v", stats)
+	}
+	w.counted(migrate.Backfill(t.Context(), viewOf[counter](w, reshaping), "add", addMillion, nil))(migrate.BackfillStats{Total: 3, Changed: 1})
+	w.holds("old", plusMillion(docs))
+}
+
 func TestUniqueValuesStayUnique(t *testing.T) {
 	type user struct {
 		Email string `firestore:"email" firestorex:"unique"`

@@ -51,6 +51,7 @@ type stateCache struct {
 	loading *semaphore.Weighted // lets one caller at a time read the state
 	// overRamp is set when the ramp turns a read away and can still grow, until the state is next read.
 	overRamp atomic.Bool
+	holding  atomic.Bool // a hold is being written
 }
 
 type cachedState struct {
@@ -111,19 +112,26 @@ func (m *Migration) recentState(ctx context.Context, why purpose) (*state, error
 		return nil, err
 	}
 	cache.latest.Store(&cachedState{s, asked})
-	if cache.overRamp.Swap(false) {
-		m.holdShare(ctx, *s)
+	if cache.overRamp.Swap(false) && s.holdIsDue() && !cache.holding.Swap(true) {
+		go func() {
+			defer cache.holding.Store(false)
+			m.holdShare(context.WithoutCancel(ctx), *s)
+		}()
 	}
 	return s, nil
 }
 
 // holdShare keeps Run from going on to the cut-over, after which every read
-// goes to the new collection whatever the ramp says.
+// goes to the new collection whatever the ramp says. No caller waits for it, and
+// Config.Timeout bounds it.
 func (m *Migration) holdShare(ctx context.Context, s state) {
-	if hold := holdRefreshes * s.Refresh; s.Phase == Shifting && s.mayBeHeld() && s.heldFor() < hold/2 {
-		s.HeldUntil = s.readTime.Add(hold)
-		_ = m.store.save(ctx, &s) // no reason to fail a read, and the next refresh tries again
-	}
+	s.HeldUntil = s.readTime.Add(holdRefreshes * s.Refresh)
+	_ = m.store.save(ctx, &s) // the next refresh tries again
+}
+
+// holdIsDue reports whether a busy process should begin or renew a hold.
+func (s *state) holdIsDue() bool {
+	return s.Phase == Shifting && s.mayBeHeld() && s.heldFor() < holdRefreshes*s.Refresh/2
 }
 
 type routingKey struct{}

@@ -43,8 +43,8 @@ func TestRunCopiesEverything(t *testing.T) {
 	if after, err := before.Ref.Get(t.Context()); err != nil || !after.UpdateTime.Equal(before.UpdateTime) {
 		t.Errorf("copying changed an old document's update time: %v", err)
 	}
-	if used.Reads > 10*600 || used.Writes > 2*600+30 {
-		t.Errorf("usage = %+v, want about nine reads and two writes a document", used)
+	if used.Reads > 10*600 || used.Writes > 3*600+30 {
+		t.Errorf("usage = %+v, want about nine reads and three writes a document", used)
 	}
 	if got, want := w.status(m), (migrate.Status{Phase: migrate.Finished, Total: 600, Percent: 100}); got != want {
 		t.Errorf("status = %+v, want %+v", got, want)

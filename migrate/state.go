@@ -105,6 +105,7 @@ func (s *state) waitUntilKnown(ctx context.Context) error {
 // A stateStore reads and writes one state document. It needs none of the
 // application's options.
 type stateStore struct {
+	root   *firestorex.Client
 	client *core.Client
 	name   string
 }
@@ -117,7 +118,7 @@ func newStateStore(c *firestorex.Client, ref *firestore.DocumentRef) (stateStore
 	if ref, err = client.Doc(ref); err != nil {
 		return stateStore{}, err
 	}
-	return stateStore{client.Own(), ref.Path}, core.CheckIDs(ref.Path)
+	return stateStore{c, client.Own(), ref.Path}, core.CheckIDs(ref.Path)
 }
 
 // load reads the state. If there is none, its phase is NotStarted.

@@ -111,6 +111,26 @@ func TestBusyProcessStaysWithinTheRampAndHoldsRun(t *testing.T) {
 	}
 }
 
+func TestReadsDoNotWaitForTheHold(t *testing.T) {
+	w := newWorld(t)
+	w.seed(1)
+	w.runUntil(migrate.Options{}, func(s migrate.Status) bool { return s.Percent == 100 })
+	stall := w.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit))
+	defer stall.Remove()
+	w.client = w.srv.ClientWithConfig(t, firestorex.Config{Ramp: ramp.Options{Start: 1e-6}})
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	for stalled, m := false, w.process(migrate.Options{}); !stalled; {
+		select {
+		case <-stall.Fired():
+			stalled = true
+		case <-time.After(time.Millisecond):
+		}
+		_, err := m.Get(ctx, docID(0))
+		w.must(err)
+	}
+}
+
 func TestRunDoesNotWaitForARampThatNeverGrows(t *testing.T) {
 	for name, c := range map[string]struct {
 		pace    ramp.Options
@@ -199,7 +219,7 @@ func TestProcessThatSleepsThroughTheMigration(t *testing.T) {
 	for i, call := range calls {
 		stall := w.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit, firestoretest.BatchGetDocuments).If(func(c firestoretest.Call) bool {
 			docs := c.Documents()
-			return len(docs) <= 2 && slices.Contains(docs, "old/"+docID(i))
+			return len(docs) <= 3 && slices.Contains(docs, "old/"+docID(i))
 		}))
 		g.Go(func() error { return call(docID(i)) })
 		<-stall.Fired()

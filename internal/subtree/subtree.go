@@ -88,24 +88,6 @@ func (r Range) FirstNames(ctx context.Context, c *core.Client, limit int) (names
 	return names, err
 }
 
-// Count returns the number of documents in r. It costs a read for each.
-func (r Range) Count(ctx context.Context, c *core.Client) (int, error) {
-	const pageSize = 5000
-	total := 0
-	for names, err := range r.Names(ctx, c, pageSize) {
-		if err != nil {
-			return 0, err
-		}
-		total += len(names)
-	}
-	return total, nil
-}
-
-// NamesOnly returns the projection that leaves out every field.
-func NamesOnly() *pb.StructuredQuery_Projection {
-	return &pb.StructuredQuery_Projection{Fields: []*pb.StructuredQuery_FieldReference{{FieldPath: firestore.DocumentID}}}
-}
-
 // Query returns the query for these fields of the documents in r, or for all
 // fields if that is nil, and the name that it runs under. It has no order yet.
 func (r Range) Query(fields *pb.StructuredQuery_Projection) (parent string, q *pb.StructuredQuery) {
@@ -115,6 +97,11 @@ func (r Range) Query(fields *pb.StructuredQuery_Projection) (parent string, q *p
 		StartAt: r.from,
 		EndAt:   r.to,
 	}
+}
+
+// NamesOnly returns the projection that leaves out every field.
+func NamesOnly() *pb.StructuredQuery_Projection {
+	return &pb.StructuredQuery_Projection{Fields: []*pb.StructuredQuery_FieldReference{{FieldPath: firestore.DocumentID}}}
 }
 
 func (r Range) scan(ctx context.Context, c *core.Client, fields *pb.StructuredQuery_Projection, opts *core.ScanOptions) iter.Seq2[core.Page, error] {
