@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,10 +15,14 @@ import (
 	"cloud.google.com/go/rpcreplay"
 	"github.com/firestorex/firestorex"
 	ft "github.com/firestorex/firestorex/firestoretest"
+	"github.com/firestorex/firestorex/sharded"
+	"github.com/firestorex/firestorex/stale"
+	"github.com/googleapis/gax-go/v2/callctx"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
 )
 
 // ownConnection returns a caller's own connection to the rig's server.
@@ -96,6 +102,83 @@ func TestRecordedCallsReplay(t *testing.T) {
 			replayer, err := rpcreplay.NewReplayerReader(&tape)
 			r.ok(err)
 			play(ours(r, r.ownConnection(replayer.DialOptions()...)))
+		})
+	}
+}
+
+type userKey struct{}
+
+// users is credentials that come from each call's context. It counts the calls of each user.
+type users struct {
+	mu    sync.Mutex
+	calls map[string]int
+}
+
+func (u *users) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
+	name, _ := ctx.Value(userKey{}).(string)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.calls[name]++
+	return map[string]string{"authorization": "Bearer owner"}, nil
+}
+
+func (*users) RequireTransportSecurity() bool { return false }
+
+func TestEveryCallerReachesTheServerWithTheirOwnCredentials(t *testing.T) {
+	t.Parallel()
+	withMetadata := func(ctx context.Context, name string) context.Context {
+		return metadata.AppendToOutgoingContext(ctx, "x-user", name)
+	}
+	withHeader := func(ctx context.Context, name string) context.Context { return callctx.SetHeaders(ctx, "x-user", name) }
+	for name, way := range map[string]struct {
+		ownConnection bool
+		visibly       func(context.Context, string) context.Context // nil if only the credentials tell callers apart
+	}{
+		"dial option": {}, "own connection": {ownConnection: true}, "metadata": {visibly: withMetadata}, "callctx": {visibly: withHeader},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, firestorex.Config{})
+			seen := &users{calls: map[string]int{}}
+			opts := []option.ClientOption{r.ownConnection(grpc.WithPerRPCCredentials(seen))}
+			if !way.ownConnection {
+				opts = append(r.srv.ClientOptions(), option.WithGRPCDialOption(grpc.WithPerRPCCredentials(seen)))
+			}
+			c := r.ours(firestorex.Config{SameCredentials: way.visibly != nil}, opts...)
+			repo, err := firestorex.NewRepo[record](c, "c")
+			r.ok(err)
+			counter, err := sharded.NewCounter(c, c.Doc("counters/a"), nil)
+			r.ok(err)
+			written, err := c.Doc("c/d").Set(r.ctx, record{1})
+			r.ok(err)
+			r.srv.Inject(ft.Delay(5 * time.Millisecond)) // so that calls overlap
+
+			for what, call := range map[string]func(context.Context) error{
+				"get": func(ctx context.Context) error { _, err := repo.Get(ctx, "d"); return err },
+				"stale": func(ctx context.Context) error {
+					_, err := c.Doc("c/d").Get(stale.At(ctx, written.UpdateTime))
+					return err
+				},
+				"count": func(ctx context.Context) error { return counter.Add(ctx, 1) },
+				"mutate": func(ctx context.Context) error {
+					_, err := repo.Mutate(ctx, "d", func(v *record) error { v.N++; return nil })
+					return err
+				},
+			} {
+				r.ok(together(8, func(i int) error {
+					user := fmt.Sprint(what, i)
+					ctx := context.WithValue(r.ctx, userKey{}, user)
+					if way.visibly != nil {
+						ctx = way.visibly(ctx, user)
+					}
+					err := call(ctx)
+					seen.mu.Lock()
+					defer seen.mu.Unlock()
+					if seen.calls[user] == 0 {
+						return fmt.Errorf("%s was served on another's credentials, with the error %w", user, err)
+					}
+					return err
+				}))
+			}
 		})
 	}
 }

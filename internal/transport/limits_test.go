@@ -155,3 +155,12 @@ func TestListenerThatIsStillReceivingIsNotReopened(t *testing.T) {
 		r.ok(err)
 	})
 }
+
+func TestRetriesOfABeginAndOfItsTransactionDoNotMultiply(t *testing.T) {
+	onFakeClock(t, firestorex.Config{}, func(r *rig) {
+		r.srv.Inject(ft.Reject(codes.Aborted))
+		atMost(r, "time", timed(func() {
+			equal(r, "result", op{Kind: "write-only transaction"}.run(r.ctx, r.c, "c"), result{Code: codes.Aborted})
+		}), time.Minute)
+	})
+}

@@ -152,3 +152,25 @@ func TestTransactionsThatWaitForEachOtherFinish(t *testing.T) {
 		r.ok(together(2, func(int) error { return r.c.RunTransaction(r.ctx, f) }))
 	})
 }
+
+func TestReadersDoNotQueueForADocumentThatFewWrite(t *testing.T) {
+	onFakeClock(t, firestorex.Config{}, func(r *rig) {
+		ref := r.set("c/d", 0)
+		r.contend(ref)
+		r.srv.Inject(ft.Delay(roundTrip))
+		var slowReaders atomic.Int64
+		r.ok(together(140, func(i int) (err error) {
+			time.Sleep(time.Duration(i) * roundTrip / 2)
+			if i%7 == 0 {
+				return r.c.RunTransaction(r.ctx, addTo(ref))
+			}
+			read := func(_ context.Context, tx *firestore.Transaction) error { _, err := tx.Get(ref); return err }
+			if timed(func() { err = r.c.RunTransaction(r.ctx, read) }) > 15*roundTrip {
+				slowReaders.Add(1)
+			}
+			return err
+		}))
+		equal(r, "slow readers", slowReaders.Load(), 0)
+		equal(r, "count", r.stored(ref) >= 20, true)
+	})
+}

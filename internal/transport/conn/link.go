@@ -65,6 +65,15 @@ func (c *countedConn) Write(b []byte) (int, error) {
 	return n, err
 }
 
+// Close discards what a silent connection has not delivered. The system would otherwise
+// go on trying, and a write whose caller has given up could land after later ones.
+func (c *countedConn) Close() error {
+	if tcp, ok := c.Conn.(*net.TCPConn); ok && c.link.Silent.Load() {
+		_ = tcp.SetLinger(0) // it fails only if the connection has closed already
+	}
+	return c.Conn.Close()
+}
+
 // A slot is one stream's place on its link.
 type slot struct {
 	link        *link

@@ -132,7 +132,7 @@ func (r *read) leavesToSDK(err error) bool {
 	switch status.Code(err) {
 	case codes.Internal:
 		return retry.Suspect(err)
-	case codes.Unavailable: // each of the SDK's attempts waits out its share of an outage
+	case codes.Unavailable, codes.DeadlineExceeded: // each of the SDK's attempts waits out its share of an outage
 		return r.loop.HasUsedShare(r.caller(), sdk.GetAttempts)
 	default:
 		return false

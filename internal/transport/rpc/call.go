@@ -31,8 +31,8 @@ type Call struct {
 	// SharedGets marks a get that several callers share, each of whom wants one document.
 	// It is hedged as their own gets would be.
 	SharedGets bool
-	// SDKRetries is set if the SDK makes this call again when it fails with INTERNAL or
-	// UNAVAILABLE, and would otherwise multiply our attempts.
+	// SDKRetries is set if the SDK makes this call again when it fails with INTERNAL,
+	// UNAVAILABLE or DEADLINE_EXCEEDED, and would otherwise multiply our attempts.
 	SDKRetries bool
 	// ForWrite marks a read that is made to settle a write, and has that write's timeout.
 	ForWrite bool

@@ -70,7 +70,7 @@ func (a *Attempt) noteFailure(ctx context.Context, err error) error {
 	if err == nil || errors.Is(err, io.EOF) || ctx.Err() != nil || errors.Is(err, retry.ErrOutcomeUnknown) {
 		return err
 	}
-	if retry.TransactionLost(err) || retry.Transient(err) {
+	if retry.TransactionLost(err) && !retry.GaveUp(err) || retry.Transient(err) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.failure = cmp.Or(a.failure, err)

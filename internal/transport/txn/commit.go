@@ -75,7 +75,13 @@ func (a *Attempt) end(ctx context.Context, last bool) {
 		return
 	}
 	close(a.over)
-	a.runner.locks.release(&a.holder, last)
+	var read []string
+	if last {
+		a.mu.Lock()
+		read = a.touched
+		a.mu.Unlock()
+	}
+	a.runner.locks.release(&a.holder, read)
 	if a.runner.Synchronous {
 		a.rollBack(ctx)
 		return

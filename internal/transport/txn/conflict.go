@@ -28,7 +28,7 @@ func (a *Attempt) lockLocally(ctx context.Context, names []string) error {
 	if a.options.ReadOnly {
 		return nil
 	}
-	if names = locks.contendedAmong(names); len(names) == 0 {
+	if names = locks.neededAmong(h, names); len(names) == 0 {
 		return nil
 	}
 	h.busy.Lock()

@@ -14,7 +14,9 @@ import (
 // Two transactions that read a document and then write it cannot both commit. Once
 // that has happened to a document it is contended, and the client's transactions queue
 // for its local lock before they read it, instead of aborting each other on the server.
-// Until then nobody waits, so transactions that do not conflict run side by side.
+// Until then nobody waits, so transactions that do not conflict run side by side. They
+// also do on a contended document that most of them only read. There, only those queue
+// that have tried to write it in an earlier attempt.
 //
 // Local locks only save work. The server's locks keep the data right, so a transaction
 // may always go ahead without one.
@@ -22,10 +24,12 @@ const (
 	// lockTimeout is how long a lock may stay with one holder before those behind it go
 	// ahead, outages aside. It ends any deadlock that involves more than local locks.
 	lockTimeout = 3 * time.Second
-	// A document stops being contended once this many holders in a row have only read
-	// it, or nobody has written it for contendedFor.
-	readersInARow = 8
-	contendedFor  = 10 * time.Second
+	// A document stops being contended once nobody has written it for this long.
+	contendedFor = 10 * time.Second
+	// A transaction that only reads a contended document adds one to its reader score, up
+	// to maxReaderScore, and an attempt to write it takes off writerPenalty. From
+	// mostlyReadScore up, the document counts as mostly read.
+	writerPenalty, mostlyReadScore, maxReaderScore = 2, 4, 16
 	// maxContended bounds the documents that are remembered.
 	maxContended = 4096
 )
@@ -38,8 +42,8 @@ type localLocks struct {
 }
 
 type contention struct {
-	written time.Time
-	readers int
+	written     time.Time
+	readerScore int
 }
 
 type localLock struct {
@@ -53,6 +57,7 @@ type localLock struct {
 // A holder is an attempt as the local locks see it. Apart from busy, localLocks.mu guards it.
 type holder struct {
 	busy     sync.Mutex // an attempt waits for one lock at a time
+	writes   []string   // what it or an earlier attempt has tried to write after reading, sorted
 	held     []*localLock
 	awaited  *localLock
 	woken    chan struct{}
@@ -65,18 +70,28 @@ func (ls *localLocks) isContended(name string) bool {
 		return false
 	}
 	c, ok := ls.contended.Peek(name)
-	return ok && c.readers < readersInARow && (time.Since(c.written) < contendedFor || ls.byName[name] != nil)
+	return ok && (time.Since(c.written) < contendedFor || ls.byName[name] != nil)
 }
 
-func (ls *localLocks) contendedAmong(names []string) (contended []string) {
+// mustQueue reports whether h needs the lock of name before it reads.
+func (ls *localLocks) mustQueue(h *holder, name string) bool {
+	if !ls.isContended(name) {
+		return false
+	}
+	c, _ := ls.contended.Peek(name)
+	return c.readerScore < mostlyReadScore || inSet(h.writes, name)
+}
+
+// neededAmong returns those of names whose locks h needs.
+func (ls *localLocks) neededAmong(h *holder, names []string) (needed []string) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	for _, name := range names {
-		if ls.isContended(name) {
-			contended = append(contended, name)
+		if ls.mustQueue(h, name) {
+			needed = append(needed, name)
 		}
 	}
-	return contended
+	return needed
 }
 
 // markContended records that a transaction has lost a conflict over names.
@@ -92,7 +107,8 @@ func (ls *localLocks) mark(names ...string) {
 		ls.exposed = map[*holder][]string{}
 	}
 	for _, name := range names {
-		ls.contended.Add(name, contention{written: time.Now()})
+		c, _ := ls.contended.Peek(name)
+		ls.contended.Add(name, contention{time.Now(), max(c.readerScore-writerPenalty, 0)})
 	}
 }
 
@@ -104,7 +120,7 @@ func (ls *localLocks) take(ctx context.Context, policy *retry.Policy, h *holder,
 	defer ls.mu.Unlock()
 	l := ls.byName[name]
 	switch {
-	case h.released || !ls.isContended(name) || l != nil && l.holder == h:
+	case h.released || !ls.mustQueue(h, name) || l != nil && l.holder == h:
 		return true
 	case l == nil:
 		ls.add(name).give(h)
@@ -156,6 +172,7 @@ func (ls *localLocks) beingWritten(h *holder, names []string) (written []string)
 func (ls *localLocks) beginCommit(h *holder, names []string, mayGiveWay bool) bool {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
+	h.writes = sortedSet(h.writes, names)
 	if conflicts := ls.beingWritten(h, names); len(conflicts) > 0 {
 		ls.mark(conflicts...)
 		return !mayGiveWay
@@ -182,21 +199,43 @@ func (ls *localLocks) beginCommit(h *holder, names []string, mayGiveWay bool) bo
 	return true
 }
 
-// release passes on the locks of an attempt that has ended. finished is set unless the
-// transaction is to run again.
-func (ls *localLocks) release(h *holder, finished bool) {
+// release passes on the locks of an attempt that has ended. read is what the attempt has
+// read, or nil if the transaction is to run again.
+func (ls *localLocks) release(h *holder, read []string) {
 	ls.mu.Lock()
 	h.released = true
 	h.leaveQueue()
-	for _, l := range h.held {
-		if finished && l.holder == h && !l.writing && ls.isContended(l.name) {
-			c, _ := ls.contended.Peek(l.name)
-			c.readers++
-			ls.contended.Add(l.name, c)
+	for _, name := range read {
+		if ls.isContended(name) && !inSet(h.writes, name) {
+			ls.countReader(name)
 		}
 	}
 	ls.mu.Unlock()
 	ls.letGo(h)
+}
+
+// countReader records that a transaction has only read name, and lets go ahead those
+// who then need not queue for it.
+func (ls *localLocks) countReader(name string) {
+	c, _ := ls.contended.Peek(name)
+	c.readerScore = min(c.readerScore+1, maxReaderScore)
+	ls.contended.Add(name, c)
+	if l := ls.byName[name]; l != nil && c.readerScore == mostlyReadScore {
+		l.queue = slices.DeleteFunc(l.queue, func(queued *holder) bool {
+			if ls.mustQueue(queued, name) {
+				return false
+			}
+			queued.wake()
+			return true
+		})
+	}
+}
+
+// writesOf returns what h's transaction has tried to write so far.
+func (ls *localLocks) writesOf(h *holder) []string {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	return h.writes
 }
 
 func (ls *localLocks) letGo(h *holder) {
@@ -205,16 +244,13 @@ func (ls *localLocks) letGo(h *holder) {
 	for _, l := range h.held {
 		switch {
 		case l.holder != h: // a commit has taken it over
-		case len(l.queue) > 0 && ls.isContended(l.name):
+		case len(l.queue) > 0:
 			next := l.queue[0]
 			l.queue = l.queue[1:]
 			l.give(next)
 			next.wake()
 		default:
-			for _, queued := range l.queue {
-				queued.wake()
-			}
-			l.holder, l.queue = nil, nil
+			l.holder = nil
 			delete(ls.byName, l.name)
 		}
 	}

@@ -146,6 +146,7 @@ func (r *Runner) newAttempt(ctx context.Context, options Options, before *Attemp
 		before.mu.Lock()
 		a.number, a.previousID, a.earlier = before.number+1, before.serverID, sortedSet(before.earlier, before.touched)
 		before.mu.Unlock()
+		a.holder.writes = r.locks.writesOf(&before.holder)
 	}
 	r.attempts.Store(a.id, a)
 	return a
