@@ -104,8 +104,9 @@ func failWrites(in *Injection, c rpc, next handler) error {
 	}
 	var kept []*pb.Write
 	var failed []int
+	single := c.describe()
 	for i, w := range request.GetWrites() {
-		if in.fault.matches(Call{Method: BatchWrite, Request: with(w)}) && in.tryHit() {
+		if single.Request = with(w); in.fault.matches(single) && in.tryHit() {
 			failed = append(failed, i)
 		} else {
 			kept = append(kept, w)

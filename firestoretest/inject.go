@@ -136,9 +136,14 @@ func (fs *faults) list() []*Injection {
 
 // matching returns the injections that may hit c, outermost first.
 func (fs *faults) matching(c rpc) []*Injection {
+	active := fs.list()
+	if len(active) == 0 {
+		return nil
+	}
 	var found []*Injection
-	for _, in := range fs.list() {
-		if in.fault.perWrite || in.fault.matches(Call{Method: c.method.name, Request: c.request}) {
+	described := c.describe()
+	for _, in := range active {
+		if in.fault.perWrite || in.fault.matches(described) {
 			found = append(found, in)
 		}
 	}

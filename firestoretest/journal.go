@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 )
@@ -38,6 +39,9 @@ type Call struct {
 	Method Method
 	// Request is the firestorepb request, or a stream's first. Do not change it.
 	Request proto.Message
+	// Metadata holds the call's headers, so that [Fault.If] can tell callers apart.
+	// [Server.Calls] does not keep it. Do not change it.
+	Metadata metadata.MD
 	// Done reports whether the call has ended, and Code is then its status.
 	Done bool
 	Code codes.Code
@@ -91,7 +95,7 @@ func (s *Server) Calls(methods ...Method) []Call {
 		if selects(methods, e.method.name) {
 			request := e.method.request.New().Interface()
 			_ = proto.Unmarshal(e.wire, request) // it was decoded once already
-			calls = append(calls, Call{e.method.name, request, e.done, e.code, e.usage})
+			calls = append(calls, Call{Method: e.method.name, Request: request, Done: e.done, Code: e.code, Usage: e.usage})
 		}
 	}
 	return calls

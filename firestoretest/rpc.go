@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -21,6 +22,12 @@ type rpc struct {
 	request proto.Message                 // the first
 	recv    func() (proto.Message, error) // the rest, for a duplex method
 	send    func(proto.Message) error
+}
+
+// describe returns c as the filters of a fault see it.
+func (c rpc) describe() Call {
+	md, _ := metadata.FromIncomingContext(c.ctx)
+	return Call{Method: c.method.name, Request: c.request, Metadata: md}
 }
 
 // A handler serves an rpc and returns its status.
