@@ -33,14 +33,15 @@ type attempt struct {
 	shard   string // its full name
 	id      string
 	slot    string
-	began   time.Time
+	// notAppliedAt returns a server time from before the attempt was sent.
+	notAppliedAt func() time.Time
 }
 
 // errDropped marks a lost commit that it is safe to make again.
 var errDropped = status.Error(codes.Unavailable, "the commit was lost on its way")
 
 func (c *Counter) newAttempt(shard string) *attempt {
-	return &attempt{counter: c, shard: shard, id: ids.New(), slot: slotName(rand.IntN(markSlots)), began: time.Now()}
+	return &attempt{counter: c, shard: shard, id: ids.New(), slot: slotName(rand.IntN(markSlots)), notAppliedAt: c.client.StartOfHistory()}
 }
 
 // fence returns the full name of the document whose existence stops the attempt.

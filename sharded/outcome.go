@@ -14,12 +14,8 @@ import (
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
-const (
-	// drift allows for the local clock running slower than the server's.
-	drift = time.Second
-	// sweepSize is how many expired fences each new one clears away.
-	sweepSize = 20
-)
+// sweepSize is how many expired fences each new one clears away.
+const sweepSize = 20
 
 // A version is a shard's count as one commit left it.
 type version struct {
@@ -49,9 +45,7 @@ func (a *attempt) findMark(ctx context.Context) (*pb.Document, error) {
 	if err != nil || a.markIn(now.Doc) == a.id && hasHeadroom(a.counter.countIn(now.Doc)) {
 		return now.Doc, err
 	}
-	// The monotonic clock stops while a machine sleeps, and the wall clock can be set back.
-	elapsed := max(time.Since(a.began), time.Since(a.began.Round(0)))
-	first, err := a.readShard(ctx, now.ReadTime.Add(-elapsed-drift))
+	first, err := a.readShard(ctx, a.notAppliedAt())
 	if err != nil || a.markIn(first.Doc) == a.id {
 		return first.Doc, err
 	}

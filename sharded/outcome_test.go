@@ -190,3 +190,22 @@ func TestUnreachableServerLeavesTheOutcomeUnknown(t *testing.T) {
 		t.Errorf("Add = %v, want ErrOutcomeUnknown", err)
 	}
 }
+
+// The client's own clock may miss time that passes on the server, as when its machine
+// is suspended. The search for the mark must still start from before the commit.
+func TestExactWhenTheClientMissesAMinuteAfterALostReply(t *testing.T) {
+	t.Parallel()
+	srv := firestoretest.New(t)
+	const large = 1 << 50 // adding it overwrites every mark
+	rival := newCounter(t, srv.Client(t), oneShard)
+	c := tamper(t, srv, func(deliver func() error) error {
+		if err := errors.Join(deliver(), rival.Add(t.Context(), large)); err != nil {
+			t.Error(err)
+		}
+		srv.Advance(time.Minute)
+		return errLost
+	})
+	documents(t, c, shardsPath) // the client learns the server's time
+	check(t, newCounter(t, c, oneShard).Add(t.Context(), 1))
+	wantValue(t, rival, large+1)
+}

@@ -9,6 +9,15 @@ import (
 	"github.com/firestorex/firestorex/internal/transport/write"
 )
 
+// StartOfHistory is called just before a write is sent. If the write ends in doubt, the
+// function that it returns gives a server time at which the write had not yet applied.
+// Call that function only once the client has had some reply.
+func (c *Client) StartOfHistory() func() time.Time {
+	clock := c.transport.Clock()
+	sent := clock.Mark()
+	return func() time.Time { return clock.Before(sent) }
+}
+
 // WalkHistory reads the versions that a document had between two rows of it, and gives
 // each to visit, mostly from the newest to the oldest, until visit returns false.
 //

@@ -103,6 +103,9 @@ func (t *Transport) Now(ctx context.Context, database string) (time.Time, error)
 	return t.pinner.Now(rpc.WithHeaders(ctx, c.Request, t.clientHeader, false), c)
 }
 
+// Clock returns what the replies so far have told of the server's time.
+func (t *Transport) Clock() *readtime.Clock { return t.clock }
+
 // Caller tells who the server will take the caller under ctx to be. It reports false
 // if credentials could be chosen in a way that we cannot see.
 func (t *Transport) Caller(ctx context.Context) (string, bool) {
