@@ -53,19 +53,19 @@ func (p *Pool) grow(ctx context.Context, forListeners bool) error {
 	return nil
 }
 
-// take returns the least busy link, with one more stream counted on it.
+// take returns the link for a new call or listener, with one more stream counted on it.
 func (p *Pool) take(forListeners bool) (*link, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
 		return nil, retry.Unsent(retry.ErrClosed)
 	}
-	best, n := p.leastBusy(forListeners)
+	best, n := p.choose(forListeners)
 	if p.dial != nil && (best == nil || best.streams.Load() >= streamsPerLink && (forListeners || n < maxCallLinks)) {
 		ctx, cancel := context.WithTimeout(p.life, dialTimeout)
 		defer cancel()
 		_ = p.grow(ctx, forListeners) // failing that, the call shares a connection, as it would in the SDK
-		best, _ = p.leastBusy(forListeners)
+		best, _ = p.choose(forListeners)
 	}
 	if best == nil {
 		best = p.links[0]
@@ -74,13 +74,24 @@ func (p *Pool) take(forListeners bool) (*link, error) {
 	return best, nil
 }
 
-// leastBusy returns the best of the links of one kind that are not silent, and their number.
-func (p *Pool) leastBusy(forListeners bool) (best *link, n int) {
+// kept returns how many links of one kind stay open when they are idle.
+func (p *Pool) kept(forListeners bool) int {
+	if forListeners {
+		return 1
+	}
+	return p.minimum
+}
+
+// choose returns the best of the links of one kind that are not silent, and their number.
+// That is the least busy of those that the pool keeps. A further link is used only while
+// all before it are full, so that it falls idle and is closed once it is not needed.
+func (p *Pool) choose(forListeners bool) (best *link, n int) {
 	for _, l := range p.links {
 		if l.forListeners != forListeners || l.Silent.Load() {
 			continue
 		}
-		if n++; best == nil || l.streams.Load() < best.streams.Load() {
+		n++
+		if best == nil || l.streams.Load() < best.streams.Load() && (n <= p.kept(forListeners) || best.streams.Load() >= streamsPerLink) {
 			best = l
 		}
 	}
@@ -91,11 +102,7 @@ func (p *Pool) leastBusy(forListeners bool) (best *link, n int) {
 func (p *Pool) closeIfSpare(l *link) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	keep := p.minimum
-	if l.forListeners {
-		keep = 1
-	}
-	if _, n := p.leastBusy(l.forListeners); p.closed || l.streams.Load() > 0 || len(p.links) == 1 || !l.Silent.Load() && n <= keep {
+	if _, n := p.choose(l.forListeners); p.closed || l.streams.Load() > 0 || len(p.links) == 1 || !l.Silent.Load() && n <= p.kept(l.forListeners) {
 		return
 	}
 	p.links = slices.DeleteFunc(p.links, func(other *link) bool { return other == l })
