@@ -15,7 +15,7 @@ import (
 	"github.com/firestorex/firestorex/migrate"
 )
 
-// prepare stores the accounts, the tallies that Mutate needs and the rows to migrate.
+// prepare stores the documents that the jobs expect to find.
 func prepare(t *testing.T, c *firestorex.Client, s schedule, books *ledger) {
 	writer := must(bulk.NewWriter(t.Context(), c, nil))
 	var err error
@@ -26,7 +26,15 @@ func prepare(t *testing.T, c *firestorex.Client, s schedule, books *ledger) {
 	for epoch := range int(s.Duration/s.Beat) + 10 {
 		set(c.Doc(tally{byMutate, epoch}.path()), 0)
 	}
+	for i := range contestedDocs {
+		set(c.Doc(tally{contested, i}.path()), 0)
+	}
+	set(c.Doc(guarded.path()), 1)
 	for generation := range s.generations() {
+		for i := range backfillSize {
+			set(c.Doc(backfilled(generation, i).path()), 0)
+			books.tallies[backfilled(generation, i)] = &expectation{sure: bonus}
+		}
 		from, _ := sides(c, generation)
 		for i := range slots * rowsPerSlot {
 			set(from.Doc(rowID(0, i)), int64(1+i))
@@ -36,6 +44,7 @@ func prepare(t *testing.T, c *firestorex.Client, s schedule, books *ledger) {
 	if err := cmp.Or(err, writer.Close()); err != nil {
 		t.Fatal(err)
 	}
+	scheduleCrashes(t, c, s)
 }
 
 // audit finishes what the clients left, and compares the database with the ledger.
@@ -45,11 +54,21 @@ func audit(ctx context.Context, t *testing.T, c *firestorex.Client, s schedule, 
 	if err := all.check(); err != nil {
 		t.Error(err)
 	}
-	left, err := openQueue(c, s).Drain(ctx, handler(c))
-	if err != nil {
-		t.Fatal(err)
+	auditCallers(ctx, t, c)
+	auditCrashes(ctx, t, c, s, books)
+	drainSteadyQueue(ctx, t, c, s, books)
+	lateBackfills := 0
+	for generation := range s.generations() {
+		if must(backfill(ctx, c, generation, 0)).Changed > 0 {
+			lateBackfills++
+		}
 	}
-	doubts := auditTallies(ctx, t, c, books)
+	books.report("Backfills; left for the audit to finish", "%d; %d", s.generations(), lateBackfills)
+	books.report("Totals audited; amounts in doubt", "%d; %d", len(books.tallies), auditTallies(ctx, t, c, books))
+	auditMigrations(ctx, t, c, s, books)
+}
+
+func auditMigrations(ctx context.Context, t *testing.T, c *firestorex.Client, s schedule, books *ledger) {
 	late := 0
 	var wg sync.WaitGroup
 	for generation := range s.generations() {
@@ -66,14 +85,13 @@ func audit(ctx context.Context, t *testing.T, c *firestorex.Client, s schedule, 
 		})
 	}
 	wg.Wait()
-	t.Logf("audited %d accounts, %d tallies (%d amounts in doubt) and %d migrations; the audit had to finish %d items and %d migrations",
-		accounts, len(books.tallies), doubts, s.generations(), left.Handled, late)
+	books.report("Migrations; left for the audit to finish", "%d; %d", s.generations(), late)
 }
 
 func auditTallies(ctx context.Context, t *testing.T, c *firestorex.Client, books *ledger) (doubts int) {
 	for tally, want := range books.tallies {
 		var got int64
-		if tally.Means == byCounter {
+		if tally.Collection == byCounter {
 			got = must(counter(c, tally).Value(ctx))
 		} else {
 			got = numberIn(must(c.GetAll(ctx, []*firestore.DocumentRef{c.Doc(tally.path())}))[0])

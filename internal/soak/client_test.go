@@ -9,17 +9,18 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
 
 	"go.uber.org/goleak"
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/local"
-	"google.golang.org/grpc/status"
 )
 
 // A role says which client a process is. Life counts its killed predecessors.
@@ -30,8 +31,8 @@ type role struct {
 
 func (r role) name() string { return fmt.Sprintf("%d.%d", r.Slot, r.Life) }
 
-// receipts is on for half of the clients, so that both ways of settling a lost
-// reply are tried.
+// receipts is on for half of the clients, so that lost replies are dealt with
+// both by receipts and by reading history.
 func (r role) receipts() bool { return r.Slot%2 == 1 }
 
 // A worker runs one job of a client, again and again.
@@ -61,9 +62,16 @@ func runClient(encoded string) error {
 	if r.receipts() {
 		cfg.Receipts = "receipts"
 	}
-	c, err := firestorex.NewClientWithConfig(context.Background(), r.Project, cfg, &local.Option{Addr: r.Addr})
+	options := []option.ClientOption{&local.Option{Addr: r.Addr}}
+	if r.hidesCallers() {
+		options = append(options, option.WithGRPCDialOption(grpc.WithPerRPCCredentials(hiddenCaller{})))
+	}
+	c, err := firestorex.NewClientWithConfig(context.Background(), r.Project, cfg, options...)
 	if err != nil {
 		return err
+	}
+	if r.Slot == crashingSlot {
+		return errors.Join(consumeCrashingJobs(working, c, r.schedule), c.Close(), goleak.Find())
 	}
 	var wg sync.WaitGroup
 	for name, j := range jobs {
@@ -73,11 +81,8 @@ func runClient(encoded string) error {
 			wg.Go(func() { w.repeat(name, j) })
 		}
 	}
-	for r.Slot == 0 && pause(working, r.Beat/4) {
-		runtime.GC()
-		var m runtime.MemStats
-		runtime.ReadMemStats(&m)
-		journal(entry{Sample: &sample{runtime.NumGoroutine(), int(m.HeapAlloc >> 10)}})
+	for r.Slot == survivorSlot && pause(working, r.Beat/4) {
+		journal(entry{Sample: measureProcess()})
 	}
 	wg.Wait()
 	return errors.Join(c.Close(), goleak.Find())
@@ -99,6 +104,15 @@ func (w *worker) repeat(name string, j job) {
 
 // errIdle is the result of a step that had nothing to do.
 var errIdle = errors.New("idle")
+
+// unlessFinishing returns the error of a call under w.working, or errIdle if the call
+// was only interrupted by the end of the run.
+func (w *worker) unlessFinishing(err error) error {
+	if _, wrong := errors.AsType[violation](err); err != nil && !wrong && w.working.Err() != nil {
+		return errIdle
+	}
+	return err
+}
 
 // A violation is a wrong result.
 type violation struct{ error }

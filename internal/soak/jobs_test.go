@@ -3,7 +3,6 @@ package soak_test
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"sync/atomic"
@@ -14,7 +13,6 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/bulk"
 	"github.com/firestorex/firestorex/cursor"
-	"github.com/firestorex/firestorex/queue"
 	"github.com/firestorex/firestorex/sharded"
 	"github.com/firestorex/firestorex/stale"
 )
@@ -25,25 +23,56 @@ type job struct {
 	pause   time.Duration // the mean time between steps
 	// start returns the step to repeat, or nil if this client has none.
 	start func(*worker) step
+	// unreported keeps a job out of the table of figures, where its count would say nothing.
+	unreported bool
 }
 
 type step func(context.Context) error
 
 var jobs = map[string]job{
-	"transfers":        {1, 50 * time.Millisecond, transfer},
-	"counter adds":     {2, 50 * time.Millisecond, addToCounter},
-	"mutations":        {2, 100 * time.Millisecond, mutate},
-	"enqueues":         {1, 50 * time.Millisecond, enqueue},
-	"queue consumers":  {1, time.Millisecond, consume},
-	"page walks":       {1, 300 * time.Millisecond, walkPages},
-	"scans":            {1, 500 * time.Millisecond, scan},
-	"bulk loads":       {1, 700 * time.Millisecond, load},
-	"migration writes": {1, 50 * time.Millisecond, writeRow},
-	"migration runs":   {1, 100 * time.Millisecond, runMigration},
-	"receipt sweeps":   {1, 2 * time.Second, sweepReceipts},
+	"Transfers":                 {workers: 1, pause: 50 * time.Millisecond, start: transfer},
+	"Counter adds":              {workers: 2, pause: 50 * time.Millisecond, start: addToCounter},
+	"Mutations and increments":  {workers: 2, pause: 100 * time.Millisecond, start: mutate},
+	"Rounds of rival writes":    {workers: 1, pause: 200 * time.Millisecond, start: writeWithRivals},
+	"Rounds of mixed callers":   {workers: 1, pause: 300 * time.Millisecond, start: mixCallers},
+	"Enqueues":                  {workers: 1, pause: 50 * time.Millisecond, start: enqueue},
+	"Page walks":                {workers: 1, pause: 300 * time.Millisecond, start: walkPages},
+	"Scans":                     {workers: 1, pause: 500 * time.Millisecond, start: scan},
+	"SDK listeners":             {workers: 1, pause: 100 * time.Millisecond, start: listenWith(sdkSnapshots)},
+	"Watch listeners":           {workers: 1, pause: 100 * time.Millisecond, start: listenWith(watchSnapshots)},
+	"Bulk loads":                {workers: 1, pause: 700 * time.Millisecond, start: load},
+	"Writes during a migration": {workers: 1, pause: 50 * time.Millisecond, start: writeRow},
+	"Writes during a backfill":  {workers: 1, pause: 200 * time.Millisecond, start: addDuringBackfill},
+
+	"Queue consumers": {workers: 1, pause: time.Millisecond, start: consume, unreported: true},
+	"Migration runs":  {workers: 1, pause: 100 * time.Millisecond, start: eachGeneration(runMigration), unreported: true},
+	"Backfill runs":   {workers: 1, pause: 100 * time.Millisecond, start: eachGeneration(runBackfill), unreported: true},
+	"Receipt sweeps":  {workers: 1, pause: 2 * time.Second, start: sweepReceipts, unreported: true},
 }
 
-// The means by which tallies are added to, which are also their collections.
+// eachGeneration makes a job of a task that is run until it succeeds, once in each
+// generation. Only clients that will be killed run it, and they do so side by side.
+func eachGeneration(run func(w *worker, generation int) error) func(*worker) step {
+	return func(w *worker) step {
+		if w.Slot == survivorSlot {
+			return nil
+		}
+		finished := -1
+		return func(context.Context) error {
+			g := w.generation()
+			if g == finished {
+				return errIdle
+			}
+			err := run(w, g)
+			if err == nil {
+				finished = g
+			}
+			return w.unlessFinishing(err)
+		}
+	}
+}
+
+// The collections of tallies, named for how they are added to.
 const (
 	byCounter = "counters"
 	byMutate  = "mutated"
@@ -108,9 +137,9 @@ func transfer(w *worker) step {
 
 // addTo returns a step that journals a random amount for the present tally, and
 // has add put it there.
-func (w *worker) addTo(means string, add func(context.Context, tally, int64) error) step {
+func (w *worker) addTo(collection string, add func(context.Context, tally, int64) error) step {
 	return func(ctx context.Context) error {
-		t, amount := tally{means, w.epoch()}, w.amount()
+		t, amount := tally{collection, w.epoch()}, w.amount()
 		return journalled(write{Tally: &t, Amount: amount}, func() error { return add(ctx, t, amount) })
 	}
 }
@@ -129,13 +158,17 @@ func addToCounter(w *worker) step {
 	})
 }
 
+// mutate adds with Repo.Mutate, which must not overwrite the plain increments of its rivals.
 func mutate(w *worker) step {
 	if !w.receipts() {
 		return nil // too many would end in doubt for the sum to prove anything
 	}
 	repo := must(firestorex.NewRepo[number](w.Client, byMutate))
 	return w.addTo(byMutate, func(ctx context.Context, t tally, amount int64) error {
-		_, err := repo.Mutate(ctx, fmt.Sprint(t.Epoch), func(n *number) error {
+		if amount%4 == 0 {
+			return increment(ctx, w.Doc(t.path()), amount)
+		}
+		_, err := repo.Mutate(ctx, fmt.Sprint(t.ID), func(n *number) error {
 			n.N += amount
 			return nil
 		})
@@ -143,46 +176,9 @@ func mutate(w *worker) step {
 	})
 }
 
-// An item asks for Amount to be added to the document at Path.
-type item struct {
-	Path   string
-	Amount int64
-}
-
-func openQueue(c *firestorex.Client, s schedule) *queue.Queue {
-	return must(queue.Open(c, c.Collection("items"), &queue.Options{
-		Shards: 3, Workers: 4, Lease: s.Beat, MaxPoll: s.Beat / 2, Lag: s.Beat / 2, Sweep: 3 * s.Beat,
-	}))
-}
-
-func enqueue(w *worker) step {
-	q := openQueue(w.Client, w.schedule)
-	return w.addTo(byQueue, func(ctx context.Context, t tally, amount int64) error {
-		_, err := q.Enqueue(ctx, item{t.path(), amount})
-		return err
-	})
-}
-
-// handler adds each item to its tally, and fails at first for one in twenty.
-func handler(c *firestorex.Client) func(context.Context, *queue.Item) error {
-	return func(_ context.Context, it *queue.Item) error {
-		var data item
-		if err := it.DataTo(&data); err != nil {
-			return err
-		}
-		err := it.Set(c.Doc(data.Path), map[string]any{"N": firestore.Increment(data.Amount)}, firestore.MergeAll)
-		if it.Attempt == 1 && data.Amount%20 == 0 {
-			return errors.New("a first attempt fails")
-		}
-		return err
-	}
-}
-
-func consume(w *worker) step {
-	return func(context.Context) error {
-		_, err := openQueue(w.Client, w.schedule).Run(w.working, handler(w.Client))
-		return err
-	}
+func increment(ctx context.Context, ref *firestore.DocumentRef, amount int64) error {
+	_, err := ref.Update(ctx, []firestore.Update{{Path: "N", Value: firestore.Increment(amount)}})
+	return err
 }
 
 func byBalance(c *firestorex.Client) firestore.Query {
@@ -197,9 +193,13 @@ type census struct {
 
 func (c *census) add(snaps ...*firestore.DocumentSnapshot) {
 	for _, snap := range snaps {
-		c.seen[must(strconv.Atoi(snap.Ref.ID))].Add(1)
-		c.money.Add(numberIn(snap))
+		c.count(snap.Ref.ID, numberIn(snap))
 	}
+}
+
+func (c *census) count(id string, balance int64) {
+	c.seen[must(strconv.Atoi(id))].Add(1)
+	c.money.Add(balance)
 }
 
 func (c *census) check() error {
@@ -305,19 +305,14 @@ func wantDocuments(ctx context.Context, coll *firestore.CollectionRef, count int
 	return nil
 }
 
-// sweepReceipts stands in for the TTL policies, which neither server applies, and
+// sweepReceipts deletes receipts, which would expire only after a day, and
 // so bounds the data. It removes what was there at the sweep before, by when
 // no call that wrote it is still in flight.
 func sweepReceipts(w *worker) step {
-	if w.Slot != 0 {
+	if w.Slot != survivorSlot {
 		return nil
 	}
-	groups := []string{"receipts"}
-	for _, o := range openQueue(w.Client, w.schedule).Indexes().FieldOverrides {
-		if o.TTL {
-			groups = append(groups, o.CollectionGroup)
-		}
-	}
+	groups := []string{"receipts", steadyQueue + "_receipts", crashingQueue + "_receipts"}
 	var swept, horizon time.Time // the last sweep, by this clock and by the server's
 	return func(ctx context.Context) error {
 		if time.Since(swept) < 40*w.Beat {

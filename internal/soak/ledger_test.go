@@ -9,11 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 )
-
-// longRun is long enough for everything to have happened, even on a busy machine.
-const longRun = 30 * time.Second
 
 // An entry is one line of a client's journal. A write is journalled before it is
 // made and again with its outcome, so a kill leaves it visibly in doubt.
@@ -22,6 +18,8 @@ type entry struct {
 	Outcome outcome `json:",omitempty"`
 	Write   *write  `json:",omitempty"`
 	Sample  *sample `json:",omitempty"`
+	// Crash is the number of the queue job that is about to end the process.
+	Crash int `json:",omitempty"`
 }
 
 type outcome string
@@ -40,13 +38,13 @@ type write struct {
 	Amount int64
 }
 
-// A tally is a number that all clients add to during one epoch, by one Means.
+// A tally is a document, or a counter, that all clients add to for a while.
 type tally struct {
-	Means string
-	Epoch int
+	Collection string
+	ID         int
 }
 
-func (t tally) path() string { return fmt.Sprintf("%s/%d", t.Means, t.Epoch) }
+func (t tally) path() string { return fmt.Sprintf("%s/%d", t.Collection, t.ID) }
 
 // A row is a document of one migration.
 type row struct {
@@ -56,9 +54,6 @@ type row struct {
 
 // deleted is the Amount of a row that does not exist.
 const deleted = 0
-
-// A sample is the size of a process.
-type sample struct{ Goroutines, HeapKiB int }
 
 // An expectation is what the journals allow a tally or a row to be.
 type expectation struct {
@@ -74,28 +69,34 @@ type ledger struct {
 	tallies map[tally]*expectation
 	rows    map[row]*expectation
 	jobs    map[string]map[outcome]int
-	samples []sample // of the client that is never killed
+	crashes map[int]int // how many processes each queue job has ended
+	samples []sample    // of the client that is never killed
+
+	figures strings.Builder // the rows of the table in docs/reliability.md
 }
 
 func newLedger(t *testing.T) *ledger {
-	return &ledger{t: t, tallies: map[tally]*expectation{}, rows: map[row]*expectation{}, jobs: map[string]map[outcome]int{}}
+	return &ledger{t: t, tallies: map[tally]*expectation{}, rows: map[row]*expectation{}, jobs: map[string]map[outcome]int{}, crashes: map[int]int{}}
 }
 
 // follow records a client's journal until it ends.
-func (l *ledger) follow(r role, journal io.Reader) {
+func (l *ledger) follow(journal io.Reader) {
 	for decoder := json.NewDecoder(journal); ; {
 		var e entry
 		if decoder.Decode(&e) != nil {
 			return
 		}
-		l.record(r, e)
+		l.record(e)
 	}
 }
 
-func (l *ledger) record(r role, e entry) {
+func (l *ledger) record(e entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if e.Sample != nil && r.Slot == 0 {
+	if e.Crash != 0 {
+		l.crashes[e.Crash]++
+	}
+	if e.Sample != nil {
 		l.samples = append(l.samples, *e.Sample)
 	}
 	if w := e.Write; w != nil {
@@ -147,46 +148,20 @@ func (x expectation) allowsSum(total int64) bool {
 
 func (x expectation) allowsValue(v int64) bool { return v == x.sure || slices.Contains(x.doubts, v) }
 
-// summarize logs what the clients did, and checks that they got on.
-func (l *ledger) summarize() {
+// report adds a row to the table of figures.
+func (l *ledger) report(label, format string, args ...any) {
+	fmt.Fprintf(&l.figures, "| %s | %s |\n", label, fmt.Sprintf(format, args...))
+}
+
+// reportJobs reports what the clients did, and checks that they made progress.
+func (l *ledger) reportJobs() {
 	for _, name := range slices.Sorted(maps.Keys(jobs)) {
 		n := l.jobs[name]
-		parts := []string{fmt.Sprint(n[done], " ", done)}
-		for _, o := range []outcome{failed, unknown} {
-			if n[o] > 0 {
-				parts = append(parts, fmt.Sprint(n[o], " ", o))
-			}
+		if !jobs[name].unreported {
+			l.report(name+": done; failed; in doubt", "%d; %d; %d", n[done], n[failed], n[unknown])
 		}
-		l.t.Logf("%s: %s", name, strings.Join(parts, ", "))
 		if n[done] <= n[failed]+n[unknown] && *duration >= longRun {
-			l.t.Errorf("%s: too few succeeded", name)
+			l.t.Errorf("%s: too few succeeded: %v", name, n)
 		}
 	}
-}
-
-// checkGrowth compares the surviving client's size late in the run with its size
-// once warm. A short run is mostly warm-up and outage, and proves nothing.
-func (l *ledger) checkGrowth() {
-	n := len(l.samples)
-	if n < 5 {
-		l.t.Errorf("only %d samples of the surviving process", n)
-		return
-	}
-	early, late := floor(l.samples[n/5:n*2/5]), floor(l.samples[n*4/5:])
-	l.t.Logf("surviving process, second fifth to last fifth: %d to %d goroutines, %d to %d KiB of heap",
-		early.Goroutines, late.Goroutines, early.HeapKiB, late.HeapKiB)
-	if *duration >= longRun && (late.Goroutines > early.Goroutines+20 || late.HeapKiB > early.HeapKiB+1024) {
-		l.t.Error("the surviving process grew")
-	}
-}
-
-// floor returns the lower quartiles, which a leak raises and a burst does not.
-func floor(samples []sample) sample {
-	var goroutines, heap []int
-	for _, s := range samples {
-		goroutines, heap = append(goroutines, s.Goroutines), append(heap, s.HeapKiB)
-	}
-	slices.Sort(goroutines)
-	slices.Sort(heap)
-	return sample{goroutines[len(samples)/4], heap[len(samples)/4]}
 }

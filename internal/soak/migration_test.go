@@ -63,23 +63,6 @@ func writeRow(w *worker) step {
 	}
 }
 
-// runMigration drives each migration in turn, in clients that will be killed.
-func runMigration(w *worker) step {
-	if w.Slot == 0 {
-		return nil
-	}
-	finished := -1
-	return func(context.Context) error {
-		g := w.generation()
-		if g == finished {
-			return errIdle
-		}
-		err := migration(w.Client, w.schedule, g).Run(w.working)
-		if err == nil {
-			finished = g
-		} else if w.working.Err() != nil {
-			return errIdle
-		}
-		return err
-	}
+func runMigration(w *worker, generation int) error {
+	return migration(w.Client, w.schedule, generation).Run(w.working)
 }

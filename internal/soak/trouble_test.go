@@ -1,11 +1,8 @@
 package soak_test
 
 import (
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
-	"testing"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -16,26 +13,32 @@ import (
 // trouble is all that goes wrong on the server's side.
 type trouble struct {
 	srv      *firestoretest.Server
+	beat     time.Duration
 	injected map[string][]*firestoretest.Injection
-	silences int
-	jumps    int
+	refusals *firestoretest.Injection // of the stranger's calls; it outlasts the others
+	endSpell func()                   // ends the spell of link trouble that is under way, if any
+	spells   map[string]int           // how many of each there have been
 }
 
 // startTrouble injects the faults that can hit any call throughout the run.
-func startTrouble(srv *firestoretest.Server) *trouble {
-	tr := &trouble{srv: srv, injected: map[string][]*firestoretest.Injection{}}
+func startTrouble(srv *firestoretest.Server, s schedule) *trouble {
+	tr := &trouble{srv: srv, beat: s.Beat, spells: map[string]int{}, injected: map[string][]*firestoretest.Injection{}}
 	reject := firestoretest.Reject
-	tr.inject("delayed", firestoretest.Delay(4*time.Millisecond).Chance(0.5))
-	tr.inject("stalled", firestoretest.Stall(300*time.Millisecond).Chance(0.01))
-	tr.inject("rejected", reject(codes.Unavailable).Chance(0.01))
-	tr.inject("rejected", reject(codes.Aborted).On(firestoretest.Commit).Chance(0.03))
-	tr.inject("rejected", reject(codes.ResourceExhausted).RetryAfter(20*time.Millisecond).Chance(0.005))
-	tr.inject("rejected", reject(codes.DeadlineExceeded).Chance(0.005))
-	tr.inject("rejected", reject(codes.Internal).Chance(0.005))
-	tr.inject("replies lost", firestoretest.LoseReply().Chance(0.05))
-	tr.inject("streams cut", firestoretest.Cut(1).Chance(0.03))
-	tr.inject("streams cut", firestoretest.Cut(17).Chance(0.3))
-	tr.inject("writes failed", firestoretest.FailWrites(codes.Aborted).Chance(0.02))
+	tr.inject("Calls delayed", firestoretest.Delay(4*time.Millisecond).Chance(0.5))
+	tr.inject("Calls stalled", firestoretest.Stall(300*time.Millisecond).Chance(0.01))
+	tr.inject("Calls rejected", reject(codes.Unavailable).Chance(0.01))
+	tr.inject("Calls rejected", reject(codes.Aborted).On(firestoretest.Commit).Chance(0.03))
+	tr.inject("Calls rejected", reject(codes.ResourceExhausted).RetryAfter(20*time.Millisecond).Chance(0.005))
+	tr.inject("Calls rejected", reject(codes.DeadlineExceeded).Chance(0.005))
+	tr.inject("Calls rejected", reject(codes.Internal).Chance(0.005))
+	tr.inject("Replies lost", firestoretest.LoseReply().Chance(0.05))
+	tr.inject("Streams cut", firestoretest.Cut(1).Chance(0.03))
+	tr.inject("Streams cut", firestoretest.Cut(17).Chance(0.3))
+	tr.inject("Writes of a batch failed", firestoretest.FailWrites(codes.Aborted).Chance(0.02))
+	// This comes last, so that a refusal too can be delayed or lost.
+	tr.refusals = srv.Inject(reject(codes.PermissionDenied).If(func(c firestoretest.Call) bool {
+		return slices.Contains(c.Metadata.Get(callerHeader), stranger)
+	}))
 	return tr
 }
 
@@ -43,43 +46,89 @@ func (tr *trouble) inject(kind string, f firestoretest.Fault) {
 	tr.injected[kind] = append(tr.injected[kind], tr.srv.Inject(f))
 }
 
-// step brings on the troubles that come now and then. Its turn counts beats.
-func (tr *trouble) step(turn int, s schedule) {
-	if turn%15 == 2 {
-		tr.inject("in an outage", firestoretest.Reject(codes.Unavailable).For(s.Beat/2))
+// A spell is trouble on the link, between two beats of each cycle. Spells do not overlap.
+type spell struct {
+	name        string
+	from, until int
+	start       func(*firestoretest.Server) (end func())
+}
+
+// cycleBeats leaves a calm stretch after the spells, in which spare connections are closed.
+const cycleBeats = 40
+
+// The short spells come first, so that a short run has them. With beats of two seconds, the
+// long ones outlast the six seconds after which a client takes a connection to be silent.
+var spells = []spell{
+	{"Slow links", 1, 3, func(srv *firestoretest.Server) func() {
+		srv.Throttle(firestoretest.BothWays, 64<<10)
+		return func() { srv.Throttle(firestoretest.BothWays, 0) }
+	}},
+	{"Paused links", 3, 4, func(srv *firestoretest.Server) func() {
+		return srv.PauseAllConnections(firestoretest.ToServer)
+	}},
+	{"Links reset with replies on the way", 6, 7, func(srv *firestoretest.Server) func() {
+		resume := srv.PauseOpenConnections(firestoretest.ToClient)
+		return func() { srv.ResetConnections(); resume() }
+	}},
+	{"Silent links", 9, 14, func(srv *firestoretest.Server) func() {
+		srv.Silence()
+		return srv.ResetConnections // or else each plain write on them waits for a minute
+	}},
+	{"Paused links", 16, 21, func(srv *firestoretest.Server) func() {
+		return srv.PauseOpenConnections(firestoretest.BothWays)
+	}},
+}
+
+// atBeat starts and ends the troubles that come now and then. The first beat is 0.
+func (tr *trouble) atBeat(n int) {
+	if n%15 == 0 {
+		tr.inject("Calls rejected", firestoretest.Reject(codes.Unavailable).For(tr.beat/2))
 	}
-	if turn%30 == 7 {
-		tr.srv.Silence()
-		tr.silences++
+	if n%3 == 2 {
+		tr.srv.ExpireTransactions() // frees the locks of killed clients, and aborts living ones
 	}
-	if turn%5 == 4 {
-		tr.expireTransactions()
+	if n%5 == 4 && tr.srv.Embedded() {
+		tr.srv.Advance(61 * time.Second) // as a client sees it after its machine was suspended
+		tr.spells["Jumps of the server's clock"]++
+	}
+	for _, s := range spells {
+		switch n % cycleBeats {
+		case s.from:
+			tr.endSpell = s.start(tr.srv)
+			tr.spells[s.name]++
+		case s.until:
+			tr.endSpell()
+			tr.endSpell = nil
+		}
 	}
 }
 
-// expireTransactions frees the locks of killed clients, and fails the open
-// transactions of living ones. On the emulator that takes real time.
-func (tr *trouble) expireTransactions() {
-	if tr.srv.Embedded() {
-		tr.srv.Advance(61 * time.Second)
-		tr.jumps++
+// end removes all trouble, except that the stranger is still refused.
+func (tr *trouble) end() {
+	if tr.endSpell != nil {
+		tr.endSpell()
 	}
+	for _, injections := range tr.injected {
+		for _, in := range injections {
+			in.Remove()
+		}
+	}
+	tr.srv.ExpireTransactions()
 }
 
-func (tr *trouble) end() { tr.srv.Heal() }
-
-// summary says how often each kind of fault struck, and fails if one never did.
-func (tr *trouble) summary(t *testing.T) string {
-	var parts []string
-	for _, kind := range slices.Sorted(maps.Keys(tr.injected)) {
-		hits := 0
-		for _, in := range tr.injected[kind] {
-			hits += in.Hits()
+// report says how often each kind of fault struck, and fails a long run if one never did.
+func (tr *trouble) report(books *ledger) {
+	counts := map[string]int{"Calls of the stranger refused": tr.refusals.Hits()}
+	maps.Copy(counts, tr.spells)
+	for kind, injections := range tr.injected {
+		for _, in := range injections {
+			counts[kind] += in.Hits()
 		}
-		if hits == 0 && *duration >= longRun {
-			t.Errorf("the fault %q never struck", kind)
-		}
-		parts = append(parts, fmt.Sprint(hits, " ", kind))
 	}
-	return fmt.Sprintf("%s, %d silences, %d clock jumps", strings.Join(parts, ", "), tr.silences, tr.jumps)
+	for _, kind := range slices.Sorted(maps.Keys(counts)) {
+		books.report(kind, "%d", counts[kind])
+		if counts[kind] == 0 && *duration >= longRun {
+			books.t.Errorf("%s: there were none", kind)
+		}
+	}
 }
