@@ -1,10 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/firestorex/firestorex/internal/check"
 )
@@ -19,6 +22,9 @@ type checkReport struct {
 }
 
 func (*checkCommand) Run(ctx context.Context, s *session) error {
+	// A closed terminal, or a closed pipe as in "check | head", must not end the
+	// process before it has removed the scratch collection.
+	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
 	checker, err := check.New(ctx, s.Project, s.Database, s.Timeout)
 	if err != nil {
 		return err
@@ -39,14 +45,14 @@ func (*checkCommand) Run(ctx context.Context, s *session) error {
 			unmet++
 		}
 		if !s.JSON {
-			printErr = errors.Join(printErr, s.print(nil, resultRows(r)...))
+			printErr = cmp.Or(printErr, s.print(nil, resultRows(r)...))
 		}
 	})
 	if report.OK = unmet == 0; !report.OK {
 		err = fmt.Errorf("%d of the assumptions failed or could not be tried", unmet)
 	}
 	summary := fmt.Sprintf("%d held, %d failed, %d unknown.", counts[check.Held], counts[check.Failed], counts[check.Unknown])
-	return errors.Join(err, cleanUpErr, printErr, s.print(report, row{}, row{summary}))
+	return errors.Join(err, cleanUpErr, cmp.Or(printErr, s.print(report, row{}, row{summary})))
 }
 
 // resultRows pads by hand, since each result is printed as soon as it is known.

@@ -128,12 +128,20 @@ func TestOverwritingAsksFirst(t *testing.T) {
 	r.store("old", "c/a")
 	backup := r.run(0, "", "export c").stdout
 	file := r.save(backup)
+	t.Setenv("TMPDIR", t.TempDir())
 	r.store("new", "c/a")
 
 	r.run(0, "", "import "+file).says("Skipped 1 document")
 	r.run(exitFailure, "n\n", "import --overwrite "+file).says("overwrite up to 1 document in project " + r.srv.ProjectID())
 	r.run(exitFailure, backup, "import --overwrite -").says("--yes")
+	cutShort := strings.TrimSuffix(backup, `{"end":true}`+"\n")
+	r.run(exitFailure, cutShort, "import --overwrite --yes -").says("nothing was imported")
 	r.run(0, "", "export c").says(`"new"`)
+	r.run(0, backup, "import --overwrite --yes -").says("overwrite up to 1 document in project", "Imported 1 document")
+	if left, _ := os.ReadDir(os.TempDir()); len(left) > 0 {
+		t.Errorf("the copy of the pipe is left: %v", left)
+	}
+	r.store("new", "c/a")
 	r.run(0, "yes\n", "import --overwrite "+file)
 	r.run(0, "", "export c").says(`"old"`)
 }

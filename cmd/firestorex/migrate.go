@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,12 +25,13 @@ type migration struct {
 	Visited      int           `json:"visited"`
 	Total        int           `json:"total"`
 	ReadsPercent int           `json:"readsPercent"`
+	Held         bool          `json:"held"`
 	UpdateTime   time.Time     `json:"updateTime"`
 	Error        string        `json:"error,omitempty"`
 }
 
 func describeMigration(m migrate.Info) migration {
-	return migration{m.State, m.From, m.To, m.Phase, m.Visited, m.Total, m.Percent, m.UpdateTime, errorText(m.Err)}
+	return migration{m.State, m.From, m.To, m.Phase, m.Visited, m.Total, m.Percent, m.Held, m.UpdateTime, errorText(m.Err)}
 }
 
 type backfill struct {
@@ -62,13 +64,13 @@ func (*migrateListCommand) Run(ctx context.Context, s *session) error {
 		Backfills  []backfill  `json:"backfills"`
 	}{[]migration{}, []backfill{}}
 
-	rows := []row{{"FROM", "TO", "PHASE", "VISITED", "READS MOVED", "UPDATED", "STATE"}}
+	rows := []row{{"FROM", "TO", "PHASE", "DOCUMENTS", "READS MOVED", "UPDATED", "STATE"}}
 	if len(migrations) == 0 {
 		rows = []row{{fmt.Sprintf("There are no migrations in %s.", s.target())}}
 	}
 	for _, m := range migrations {
 		result.Migrations = append(result.Migrations, describeMigration(m))
-		rows = append(rows, row{m.From, m.To, phaseOrError(m.Phase, m.Err), outOf(m.Visited, m.Total), percent(m.Percent), m.UpdateTime, m.State})
+		rows = append(rows, row{m.From, m.To, phaseOrError(m.Phase, m.Err), documentsOf(m), readsMoved(m), m.UpdateTime, m.State})
 	}
 	if len(backfills) > 0 {
 		rows = append(rows, row{}, row{"BACKFILL", "TARGET", "PHASE", "LEFT", "UPDATED"})
@@ -84,7 +86,21 @@ func phaseOrError(phase migrate.Phase, err error) string {
 	return cmp.Or(errorText(err), string(phase))
 }
 func outOf(part, total int) string { return fmt.Sprintf("%d of %d", part, total) }
-func percent(n int) string         { return fmt.Sprintf("%d%%", n) }
+
+// documentsOf gives progress only in the phases that go over the documents.
+func documentsOf(m migrate.Info) string {
+	if m.Phase == migrate.Copying || m.Phase == migrate.Verifying {
+		return outOf(m.Visited, m.Total)
+	}
+	return strconv.Itoa(m.Total)
+}
+
+func readsMoved(m migrate.Info) string {
+	if m.Held {
+		return fmt.Sprintf("%d%%, held for a ramp", m.Percent)
+	}
+	return fmt.Sprintf("%d%%", m.Percent)
+}
 
 // migrationArgument names one migration.
 type migrationArgument struct {
@@ -133,7 +149,7 @@ func (c *migrateStatusCommand) Run(ctx context.Context, s *session) error {
 
 func printMigration(s *session, m migrate.Info) error {
 	return s.print(describeMigration(m), row{"From", m.From}, row{"To", m.To}, row{"Phase", m.Phase},
-		row{"Visited", outOf(m.Visited, m.Total)}, row{"Reads moved", percent(m.Percent)}, row{"Updated", m.UpdateTime}, row{"State", m.State})
+		row{"Documents", documentsOf(m)}, row{"Reads moved", readsMoved(m)}, row{"Updated", m.UpdateTime}, row{"State", m.State})
 }
 
 type migrateRollbackCommand struct{ migrationArgument }

@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"cloud.google.com/go/firestore"
+
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/migrate"
 )
@@ -37,6 +39,8 @@ func TestMigrationsAreListedAndRolledBack(t *testing.T) {
 
 	r.run(0, "", "migrate list").says("users people surveying", `folk\x1b`, "shout notes finished 0 of 1")
 	r.run(0, "", "migrate status states/own").says("From old To new Phase surveying")
+	r.must(r.client.Doc("states/own").Set(r.Context(), map[string]any{"phase": "shifting", "total": 7, "percent": 25, "heldUntil": r.srv.Now().Add(time.Hour)}, firestore.MergeAll))
+	r.run(0, "", "migrate status states/own").says("Documents 7 Reads moved 25%, held")
 	r.run(exitFailure, "", "migrate rollback people").says("several migrations")
 	if got := decode[migration](r.run(0, "", "migrate rollback users --json")); got.Phase != migrate.RolledBack {
 		t.Errorf("got %+v", got)

@@ -39,11 +39,14 @@ func (a queueArgument) openExisting(ctx context.Context, s *session) (*queue.Que
 	if err != nil {
 		return nil, err
 	}
-	status, err := q.Status(ctx)
-	if err == nil && !status.Exists {
-		return nil, fmt.Errorf("no queue is stored at %s in %s", a.Collection, s.target())
+	return q, a.checkExists(ctx, s, q)
+}
+
+func (a queueArgument) checkExists(ctx context.Context, s *session, q *queue.Queue) error {
+	if status, err := q.Status(ctx); err == nil && !status.Exists {
+		return fmt.Errorf("no queue is stored at %s in %s", a.Collection, s.target())
 	}
-	return q, nil // a queue whose status cannot be read may still need to be paused
+	return nil // a queue whose status cannot be read may still need to be paused
 }
 
 type queueStatusCommand struct{ queueArgument }

@@ -62,6 +62,9 @@ func (c *deadListCommand) Run(ctx context.Context, s *session) error {
 		letters = append(letters, describeLetter(letter))
 	}
 	if len(letters) == 0 {
+		if err := c.checkExists(ctx, s, q); err != nil {
+			return err
+		}
 		return s.printf(letters, "There are no dead letters for %s in %s.", c.Collection, s.target())
 	}
 	slices.SortFunc(letters, func(a, b deadLetter) int { return a.Time.Compare(b.Time) })
@@ -142,7 +145,10 @@ func (a *letterArguments) choose(ctx context.Context, s *session) (*queue.Queue,
 			chosen = append(chosen, letter.ID)
 		}
 	}
-	return q, chosen, nil
+	if len(chosen) == 0 {
+		err = a.checkExists(ctx, s, q)
+	}
+	return q, chosen, err
 }
 
 type deadRequeueCommand struct{ letterArguments }

@@ -35,7 +35,9 @@ func TestQueueStatusOnlyReads(t *testing.T) {
 			t.Errorf("got %+v", got)
 		}
 		r.run(0, "", "queue status jbos").says("Is the name right?")
-		r.run(exitFailure, "", "queue pause jbos").says("no queue is stored at jbos")
+		for _, line := range []string{"pause jbos", "dead list jbos", "dead requeue jbos --all", "dead discard jbos --all"} {
+			r.run(exitFailure, "", "queue "+line).says("no queue is stored at jbos")
+		}
 		r.run(exitFailure, "", "queue status jobs/1").says("path of a document")
 	})
 	if usage.Writes+usage.Deletes > 0 {

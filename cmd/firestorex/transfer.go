@@ -78,16 +78,33 @@ func (c *importCommand) Run(ctx context.Context, s *session) error {
 		}
 		return s.printf(dryRunResult{total, true}, "The file is well formed, and holds %s.", counted(total, "document"))
 	}
-	total, err := validateAndRewind(ctx, s, input)
+	if c.Overwrite && c.File == "-" && !s.Yes {
+		return errors.New("--overwrite asks first, but standard input holds the export; name a file, or add --yes")
+	}
+
+	file, canRewind := rewindable(input)
+	if !canRewind && !c.Overwrite {
+		return c.store(ctx, s, input, unknownTotal)
+	}
+	if !canRewind { // nothing is overwritten before the whole pipe has been checked and counted
+		copied, err := os.CreateTemp("", "firestorex-import-")
+		if err != nil {
+			return err
+		}
+		defer os.Remove(copied.Name())
+		defer copied.Close()
+		input, file = io.TeeReader(input, copied), copied
+	}
+	total, err := validateAndRewind(ctx, s, input, file)
 	if err != nil {
 		return fmt.Errorf("nothing was imported: %w", err)
 	}
-	if c.Overwrite {
-		if err := c.confirmOverwrite(ctx, s, total); err != nil {
+	if c.Overwrite && total > 0 {
+		if err := s.confirm(ctx, "overwrite up to "+counted(total, "document")); err != nil {
 			return err
 		}
 	}
-	return c.store(ctx, s, input, total)
+	return c.store(ctx, s, file, total)
 }
 
 // validate is [transfer.Validate] with a progress bar, and stops when ctx ends.
@@ -106,31 +123,27 @@ type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
-// validateAndRewind checks a whole file before any of it is stored, and counts its
-// documents. A pipe can be read only once, so its total is unknown.
-func validateAndRewind(ctx context.Context, s *session, input io.Reader) (total int, err error) {
-	file, ok := input.(io.Seeker)
+// rewindable returns input as a file that can be read twice, unless it is a pipe.
+func rewindable(input io.Reader) (io.ReadSeeker, bool) {
+	file, ok := input.(io.ReadSeeker)
 	if !ok {
-		return unknownTotal, nil
+		return nil, false
 	}
+	_, err := file.Seek(0, io.SeekCurrent)
+	return file, err == nil
+}
+
+// validateAndRewind checks and counts all of input, which is file or is copied to it.
+// Then it takes file back to where it was.
+func validateAndRewind(ctx context.Context, s *session, input io.Reader, file io.Seeker) (total int, err error) {
 	start, err := file.Seek(0, io.SeekCurrent)
 	if err != nil {
-		return unknownTotal, nil //nolint:nilerr // it is a pipe
+		return 0, err
 	}
 	if total, err = validate(ctx, s, input); err == nil {
 		_, err = file.Seek(start, io.SeekStart)
 	}
 	return total, err
-}
-
-func (c *importCommand) confirmOverwrite(ctx context.Context, s *session, total int) error {
-	if c.File == "-" && !s.Yes {
-		return errors.New("--overwrite asks first, but standard input holds the export; name a file, or add --yes")
-	}
-	if total == unknownTotal {
-		return s.confirm(ctx, "overwrite each document that the input names")
-	}
-	return s.confirm(ctx, "overwrite up to "+counted(total, "document"))
 }
 
 type importResult struct {

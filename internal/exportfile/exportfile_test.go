@@ -103,14 +103,15 @@ func TestGoldenFileLoadsHoweverItWasSaved(t *testing.T) {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
 	lines := strings.SplitAfter(clean, "\n")
 	for name, file := range map[string]string{
-		"clean":            clean,
-		"byte-order mark":  "\ufeff" + clean,
-		"CRLF":             strings.ReplaceAll(clean, "\n", "\r\n"),
-		"blank lines":      "\n" + strings.ReplaceAll(clean, "\n", " \n\t\n"),
-		"no final newline": strings.TrimSpace(clean),
-		"UTF-16":           utf16,
-		"documents alone":  strings.Join(lines[1:5], ""),
-		"two exports":      strings.Join(lines[:3], "") + end + header + strings.Join(lines[3:], ""),
+		"clean":              clean,
+		"byte-order mark":    "\ufeff" + clean,
+		"joined, with marks": "\ufeff" + `{"format":"firestorex-export","version":1}` + "\n" + `{"end":true}` + "\n\ufeff" + clean,
+		"CRLF":               strings.ReplaceAll(clean, "\n", "\r\n"),
+		"blank lines":        "\n" + strings.ReplaceAll(clean, "\n", " \n\t\n"),
+		"no final newline":   strings.TrimSpace(clean),
+		"UTF-16":             utf16,
+		"documents alone":    strings.Join(lines[1:5], ""),
+		"two exports":        strings.Join(lines[:3], "") + end + header + strings.Join(lines[3:], ""),
 	} {
 		got, err := readAll(strings.NewReader(file))
 		want := samples(target)

@@ -123,6 +123,7 @@ func (r *reader) parse(line []byte) (*pb.Document, error) {
 	if len(line) > maxLineBytes {
 		return nil, fmt.Errorf("the line is longer than %d MiB", maxLineBytes>>20)
 	}
+	line = bytes.TrimPrefix(line, []byte("\ufeff")) // where files that each have the mark were joined
 	if len(bytes.TrimSpace(line)) == 0 {
 		return nil, nil
 	}
