@@ -30,11 +30,12 @@ type job struct {
 
 // A buffer holds the items that a shard worker has read and not yet finished with.
 type buffer struct {
-	limit   int             // Options.FetchAhead
-	jobs    map[string]*job // all of them, by name
-	ready   []*job
-	running map[*job]time.Time // with the time that each started
-	toLoad  *btree.BTreeG[*job]
+	limit    int             // Options.FetchAhead
+	jobs     map[string]*job // all of them, by name
+	ready    []*job
+	suspects []*job             // are ready too, but start one at a time
+	running  map[*job]time.Time // with the time that each started
+	toLoad   *btree.BTreeG[*job]
 
 	count, bytes int // of the jobs that are loaded
 	readyDue     int // how many of ready have been waiting items
@@ -75,6 +76,14 @@ func (b *buffer) start() *job {
 	if j.waiting {
 		b.readyDue--
 	}
+	b.running[j] = time.Now()
+	return j
+}
+
+// startSuspect moves the first suspect to the running jobs.
+func (b *buffer) startSuspect() *job {
+	j := b.suspects[0]
+	b.suspects[0], b.suspects = nil, b.suspects[1:]
 	b.running[j] = time.Now()
 	return j
 }

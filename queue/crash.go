@@ -15,11 +15,13 @@ import (
 //     tracks the next items: it notes them in the shard's state before they start,
 //     but runs them side by side as usual. Most unclean ends are no item's fault,
 //     and this is all that they cost.
-//  2. If that consumer dies too, the items in its note are suspects. Each suspect
-//     runs with no other handler beside it, and its failure is recorded beforehand.
-//     A suspect whose handler returns has that record replaced by its real result.
-//  3. An item whose record shows a crash stays a suspect, and becomes a dead letter
-//     when it has crashed too often.
+//  2. If that consumer dies too, the items in its note are suspects. They run one at
+//     a time, beside the other items. A crash is recorded before each starts, and the
+//     handler's real result replaces that record.
+//  3. A suspect whose record still shows a crash may only have run beside the guilty
+//     item, so that crash is not counted as a failure yet. From then on it runs with
+//     no other handler beside it. If it crashes so, all of its crashes are failures,
+//     and too many make it a dead letter.
 
 // crashNotes are the part of a shard's state that serves this.
 type crashNotes struct {
@@ -71,7 +73,7 @@ func (n *crashNotes) toStore(b *buffer, workers int) (stored crashNotes, next []
 		}
 	}
 	for _, j := range b.ready {
-		if n.toTrack == 0 || n.suspect(j) || !j.noted && len(next) > 0 && len(stored.started) >= min(workers, maxNoted) {
+		if n.toTrack == 0 || !j.noted && len(next) > 0 && len(stored.started) >= min(workers, maxNoted) {
 			break
 		} else if !j.noted {
 			next, stored.started[fingerprint(j.entry)] = append(next, j), true

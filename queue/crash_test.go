@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
@@ -41,6 +42,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "24"); err != nil {
 		log.Fatal(err)
 	}
+	debug.SetGCPercent(200) // each test has a server of its own, and they make much garbage
 	if os.Getenv("FIRESTORE_EMULATOR_HOST") != "" {
 		m.Run() // the SDK then dials a connection that it never closes
 		return
@@ -158,7 +160,7 @@ func TestAnItemThatKillsItsProcessBecomesADeadLetter(t *testing.T) {
 		}
 		f.srv.Advance(time.Second)
 	}
-	// Two crashes name the suspects, and three are the item's own.
+	// Two crashes name the suspects, one picks the item out, and twice it crashes alone.
 	if crashes != 5 || calls > 2*n {
 		t.Errorf("%d crashes and %d calls of the handler", crashes, calls)
 	}
@@ -191,7 +193,7 @@ func TestOneUncleanEndLeavesHandlersConcurrent(t *testing.T) {
 func TestKilledConsumersLoseNothingAndRepeatNoWrite(t *testing.T) {
 	f := setup(t)
 	q := f.open(&queue.Options{Shards: 3})
-	items := len(f.enqueue(q, 120))
+	items := len(f.enqueue(q, size(50, 120)))
 	lastDue := time.Now()
 	for i, kind := range []string{
 		"crashes twice", "hangs", "fails", "fails", "is rewritten", "is rewritten", "has a successor", "has a successor", "plain", "plain",
@@ -218,7 +220,7 @@ func TestKilledConsumersLoseNothingAndRepeatNoWrite(t *testing.T) {
 		hosts.Go(func() {
 			for {
 				allDue := time.Now().After(lastDue) // or else Drain may leave some
-				p, err := f.runConsumer(1000, 15+random.IntN(25))
+				p, err := f.runConsumer(1000, size(8, 15)+random.IntN(size(12, 25)))
 				switch {
 				case err != nil:
 					t.Error(err)

@@ -112,7 +112,7 @@ func (c *consumer) survey(ctx context.Context, o overview) (done bool, untilDue 
 	}
 	var unordered []error
 	for _, w := range leftovers {
-		a, err := c.q.audit(reads, w.shard, at)
+		a, err := w.upkeep.inspect(reads, at)
 		if err != nil {
 			return false, 0, err
 		}

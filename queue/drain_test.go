@@ -76,12 +76,12 @@ func TestDrainEmptiesTheCollectionInFewCalls(t *testing.T) {
 
 func TestDrainStepsOverEachDeletedItemOnce(t *testing.T) {
 	t.Parallel()
-	const n = 2000
+	n := size(600, 2000)
 	srv := firestoretest.NewWithOptions(t, &firestoretest.Options{Load: &firestoretest.Load{DocumentWrites: -1, SequentialWrites: -1, ColdWrites: -1}})
 	f := fixtureOn(t, srv)
 	f.seed(n)
 	f.drain(f.open(&queue.Options{FetchAhead: 50, Sweep: time.Hour}), succeed)
-	if stepped := srv.LoadStats().SteppedOver; stepped < n || stepped > n+100 {
+	if stepped := int(srv.LoadStats().SteppedOver); stepped < n || stepped > n+100 {
 		t.Errorf("scans stepped over %d entries for %d items", stepped, n)
 	}
 }
@@ -167,44 +167,46 @@ func TestARewrittenItemIsHandledAgain(t *testing.T) {
 }
 
 func TestAHandlerThatAlwaysRewritesItsItemComesToAnEnd(t *testing.T) {
-	f := setup(t)
-	f.seed(1)
-	q := f.open(nil)
-	stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
-		_, err := item.Ref.Update(ctx, []firestore.Update{{Path: "seen", Value: firestore.Increment(1)}})
-		return err
+	simulate(t, func(f *fixture) {
+		f.seed(1)
+		q := f.open(nil)
+		stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
+			_, err := item.Ref.Update(ctx, []firestore.Update{{Path: "seen", Value: firestore.Increment(1)}})
+			return err
+		})
+		f.wantStats(stats, queue.Stats{Rewritten: 9, Dead: 1})
+		if l := f.letters(q)[0]; l.Item.Data()["seen"] != int64(10) || !strings.Contains(l.Error, "handler") {
+			f.Errorf("the letter holds %v: %s", l.Item.Data(), l.Error)
+		}
 	})
-	f.wantStats(stats, queue.Stats{Rewritten: 9, Dead: 1})
-	if l := f.letters(q)[0]; l.Item.Data()["seen"] != int64(10) || !strings.Contains(l.Error, "handler") {
-		t.Errorf("the letter holds %v: %s", l.Item.Data(), l.Error)
-	}
 }
 
 func TestAnItemThatAProducerKeepsRewritingIsNoDeadLetter(t *testing.T) {
-	f := setup(t)
-	var runs, last atomic.Int64
-	rewritten := make(chan struct{})
-	run := f.start(f.open(nil).Run, func(_ context.Context, item *queue.Item) error {
-		last.Store(item.Data()["v"].(int64))
-		runs.Add(1)
-		<-rewritten
-		<-rewritten // by now a write has begun and ended while the handler ran
-		return nil
-	})
-	v := int64(0)
-	for runs.Load() < 15 && f.ctx.Err() == nil {
-		v++
-		f.put("busy", fields{"created": v, "v": v})
-		select {
-		case rewritten <- struct{}{}:
-		case <-time.After(20 * time.Millisecond):
+	simulate(t, func(f *fixture) {
+		var runs, last atomic.Int64
+		rewritten := make(chan struct{})
+		run := f.start(f.open(nil).Run, func(_ context.Context, item *queue.Item) error {
+			last.Store(item.Data()["v"].(int64))
+			runs.Add(1)
+			<-rewritten
+			<-rewritten // by now a write has begun and ended while the handler ran
+			return nil
+		})
+		v := int64(0)
+		for runs.Load() < 15 && f.ctx.Err() == nil {
+			v++
+			f.put("busy", fields{"created": v, "v": v})
+			select {
+			case rewritten <- struct{}{}:
+			case <-time.After(20 * time.Millisecond):
+			}
 		}
-	}
-	close(rewritten)
-	f.await("the item is gone", func() bool { return len(f.docs("jobs")) == 0 })
-	if stats := run.stop(); stats.Dead > 0 || stats.Rewritten < 14 || last.Load() != v {
-		t.Errorf("stats are %+v; version %d of %d was handled last", stats, last.Load(), v)
-	}
+		close(rewritten)
+		f.await("the item is gone", func() bool { return len(f.docs("jobs")) == 0 })
+		if stats := run.stop(); stats.Dead > 0 || stats.Rewritten < 14 || last.Load() != v {
+			f.Errorf("stats are %+v; version %d of %d was handled last", stats, last.Load(), v)
+		}
+	})
 }
 
 func TestAnItemDeletedAfterItWasReadCommitsNothing(t *testing.T) {
@@ -250,6 +252,9 @@ func TestFetchAheadIsBounded(t *testing.T) {
 		"in bytes": {items: 36, size: 1000 << 10, most: 22},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if tc.size > 0 && !*full {
+				t.Skip("needs -full")
+			}
 			f := setup(t)
 			payload := make([]byte, tc.size)
 			for i := range tc.items {

@@ -20,9 +20,11 @@ import (
 // same ID. So the ordered query returns only the items that are ready, and a
 // query of the records returns only those that are due. Neither pays for the rest.
 //
-// Deleting the item still cancels it. Writing it again with an order field makes
-// it a new, ready item. In both cases the record no longer applies, and is
-// deleted when it falls due.
+// Deleting the item still cancels it. Its record then no longer applies, and is
+// deleted when it falls due. Writing the item again with an order value ends a snooze
+// or the wait for a retry in the same way. A null or the zero time does not, since that
+// is what a struct holds that was read while the item waited. And for as long as it is
+// the same document, a scheduled job keeps its time and any item keeps its crashes.
 
 // The fields of a wait record that are queried or transformed.
 const (
@@ -35,7 +37,7 @@ const (
 type wait struct {
 	due      time.Time // on the server's clock
 	failures int
-	crashes  int  // how many of the latest failures ended their process
+	crashes  int  // how many of the latest attempts in a row ended with their process
 	awaited  bool // Drain waits for it, as it does for retries and snoozes
 }
 
@@ -84,8 +86,9 @@ type entry struct {
 	record   *pb.Document // nil if there is none, or it was not read
 	readTime time.Time
 	ordered  bool // doc has the order field
-	waiting  bool // doc lacks it, and record applies to doc
-	wait          // from record, if the item is waiting
+	early    bool // a write gave doc the order field again, but it must go on waiting
+	waiting  bool // doc lacks the order field, and record applies to doc
+	wait          // from record, if that still counts
 }
 
 func (q *Queue) newEntry(name string, doc, record *pb.Document, readTime time.Time) entry {
@@ -93,9 +96,19 @@ func (q *Queue) newEntry(name string, doc, record *pb.Document, readTime time.Ti
 	if doc == nil {
 		return e
 	}
-	_, e.ordered = wire.Field(doc, q.field)
-	if e.waiting = !e.ordered && record.GetFields()[orderField] != nil; e.waiting {
-		e.wait = decodeWait(record)
+	order, ordered := wire.Field(doc, q.field)
+	if e.ordered = ordered; record.GetFields()[orderField] == nil {
+		return e
+	}
+	w := decodeWait(record)
+	if !ordered {
+		e.waiting, e.wait = true, w
+		return e
+	}
+	sameDocument := !doc.GetCreateTime().AsTime().After(record.GetUpdateTime().AsTime())
+	keepsTime := !w.awaited || unset(order)
+	if sameDocument && (keepsTime || w.crashes > 0) {
+		e.wait, e.early = w, keepsTime && w.due.After(readTime)
 	}
 	return e
 }
@@ -146,6 +159,9 @@ func (q *Queue) waitWrites(e entry, w wait) []*pb.Write {
 		return []*pb.Write{wire.Set(e.record.GetName(), fields, wire.IfUnchanged(e.record.GetUpdateTime()))}
 	}
 	order, _ := query.Lookup(e.doc.GetFields(), q.opts.OrderBy)
+	if e.early && unset(order) {
+		order = e.record.GetFields()[orderField]
+	}
 	removeOrder := wire.Set(e.name, nil, wire.IfUnchanged(e.doc.GetUpdateTime()))
 	removeOrder.UpdateMask = &pb.DocumentMask{FieldPaths: []string{q.opts.OrderBy}}
 	return []*pb.Write{removeOrder, wire.Set(recordName(e.name), w.encode(order), nil)}
@@ -158,7 +174,7 @@ func (e entry) deleteWrites() []*pb.Write {
 		writes = append(writes, wire.Delete(e.name, wire.IfUnchanged(e.doc.GetUpdateTime())))
 	}
 	if e.ordered && e.record != nil {
-		// The record does not apply, and whoever makes it apply also changes the item.
+		// Whoever makes the item wait again also changes the item, so its condition covers both.
 		return append(writes, wire.Delete(e.record.GetName(), nil))
 	} else if e.record != nil {
 		return append(writes, wire.Delete(e.record.GetName(), wire.IfUnchanged(e.record.GetUpdateTime())))
@@ -183,54 +199,86 @@ type loadOptions struct {
 func (q *Queue) load(ctx context.Context, names []string, opts loadOptions) (map[string]entry, error) {
 	records := map[string]*pb.Document{}
 	maps.Copy(records, opts.records)
-	readRecords := func(items []string) error {
-		recordNames := make([]string, len(items))
-		for i, item := range items {
-			recordNames[i] = recordName(item)
-		}
-		rows, err := q.own.Get(ctx, recordNames, &core.ReadOptions{Tx: opts.Tx, At: opts.At})
-		for i, row := range rows {
-			records[items[i]] = row.Doc
-		}
-		return err
-	}
-	if err := readRecords(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return records[name] != nil })); err != nil {
+	unknown := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return records[name] != nil })
+	recordOpts := &core.ReadOptions{At: opts.At}
+	if err := q.readRecords(ctx, unknown, recordOpts, records); err != nil {
 		return nil, err
 	}
 
 	var rows []core.Row
-	var newer []string // items that were written after their record, which may be out of date
+	var newer []string // items whose record may have been written since it was read
 	size := 0
 	for row, err := range q.own.GetEach(ctx, names, &opts.ReadOptions) {
 		if err != nil {
 			return nil, err
 		}
-		if record := records[row.Name]; record != nil && row.Doc.GetUpdateTime().AsTime().After(record.GetUpdateTime().AsTime()) {
+		record := records[row.Name]
+		_, ordered := wire.Field(row.Doc, q.field)
+		if (record != nil || !ordered) && row.Doc.GetUpdateTime().AsTime().After(record.GetUpdateTime().AsTime()) {
 			newer = append(newer, row.Name)
 		}
 		if rows, size = append(rows, row), size+proto.Size(row.Doc); opts.maxBytes > 0 && size >= opts.maxBytes {
 			break
 		}
 	}
-	if err := readRecords(newer); err != nil {
+	if err := q.readRecords(ctx, newer, recordOpts, records); err != nil {
 		return nil, err
 	}
 
 	entries := make(map[string]entry, len(rows))
 	for _, row := range rows {
-		if record := records[row.Name]; record != nil {
-			if err := checkFormat(record, formatVersion); err != nil {
-				return nil, err
-			}
+		e, err := q.checkedEntry(row.Name, row.Doc, records[row.Name], row.ReadTime)
+		if err != nil {
+			return nil, err
 		}
-		entries[row.Name] = q.newEntry(row.Name, row.Doc, records[row.Name], row.ReadTime)
+		entries[row.Name] = e
 	}
 	return entries, nil
 }
 
-// loadOne is [Queue.load] for one item.
-func (q *Queue) loadOne(ctx context.Context, name string, tx *core.Tx) (entry, error) {
-	entries, err := q.load(ctx, []string{name}, loadOptions{ReadOptions: core.ReadOptions{Tx: tx}})
+// checkedEntry is [Queue.newEntry] for a record whose version has not been checked.
+func (q *Queue) checkedEntry(name string, doc, record *pb.Document, readTime time.Time) (e entry, err error) {
+	if record != nil {
+		err = checkFormat(record, formatVersion)
+	}
+	return q.newEntry(name, doc, record, readTime), err
+}
+
+// readRecords reads the wait records of items into a map by the name of their item.
+func (q *Queue) readRecords(ctx context.Context, items []string, opts *core.ReadOptions, into map[string]*pb.Document) error {
+	names := make([]string, len(items))
+	for i, item := range items {
+		names[i] = recordName(item)
+	}
+	rows, err := q.own.Get(ctx, names, opts)
+	for i, row := range rows {
+		into[items[i]] = row.Doc
+	}
+	return err
+}
+
+// entriesOf returns the entries for a page of ordered items. Only an item that has been
+// written since it was created can have a record that counts, so only those are read.
+func (q *Queue) entriesOf(ctx context.Context, page core.Page) ([]entry, error) {
+	var changed []string
+	for _, doc := range page.Docs {
+		if !sameTime(doc.GetCreateTime(), doc.GetUpdateTime()) {
+			changed = append(changed, doc.GetName())
+		}
+	}
+	records := map[string]*pb.Document{}
+	err := q.readRecords(ctx, changed, nil, records)
+	entries := make([]entry, len(page.Docs))
+	for i := 0; i < len(entries) && err == nil; i++ {
+		doc := page.Docs[i]
+		entries[i], err = q.checkedEntry(doc.GetName(), doc, records[doc.GetName()], page.ReadTime)
+	}
+	return entries, err
+}
+
+// loadOne is [Queue.load] for one item, as it was at a time. The zero time means now.
+func (q *Queue) loadOne(ctx context.Context, name string, at time.Time) (entry, error) {
+	entries, err := q.load(ctx, []string{name}, loadOptions{ReadOptions: core.ReadOptions{At: at}})
 	return entries[name], err
 }
 

@@ -121,5 +121,6 @@ func outage(err error) bool {
 	if errors.Is(err, errFormat) || errors.Is(err, retry.ErrClosed) {
 		return false
 	}
-	return retry.Ambiguous(err) || retry.Overloaded(err) || retry.TransactionLost(err)
+	// A call that ran out of time is not ambiguous if it never found a connection.
+	return status.Code(err) == codes.DeadlineExceeded || retry.Ambiguous(err) || retry.Overloaded(err) || retry.TransactionLost(err)
 }

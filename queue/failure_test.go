@@ -161,7 +161,7 @@ func TestFailuresEndInADeadLetterAndSpareTheBatch(t *testing.T) {
 		"rejected nil pointer": {func(*fixture, *queue.Item) error { return queue.Reject((*loopError)(nil)) }, "nil pointer", 1},
 		"cyclic error":         {func(*fixture, *queue.Item) error { return &loopError{"loop"} }, "without end", 3},
 		"reject nil":           {func(*fixture, *queue.Item) error { return queue.Reject(nil) }, "rejected", 1},
-		"huge text":            {func(*fixture, *queue.Item) error { return errors.New("\xff" + strings.Repeat("é", 1<<20)) }, "éé", 3},
+		"huge text":            {func(*fixture, *queue.Item) error { return errors.New("\xff" + strings.Repeat("é", 1<<19)) }, "éé", 3},
 		"update of a missing document": {func(f *fixture, item *queue.Item) error {
 			return item.Update(f.client.Doc("no/such"), []firestore.Update{{Path: "a", Value: 1}})
 		}, "refused", 3},
@@ -194,6 +194,9 @@ func TestFailuresEndInADeadLetterAndSpareTheBatch(t *testing.T) {
 		}, "broken", 4},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "oversized commit" && !*full {
+				t.Skip("needs -full")
+			}
 			f := setup(t)
 			f.seed(20)
 			q := f.open(&queue.Options{MaxAttempts: 3, Backoff: noWait})

@@ -84,7 +84,7 @@ func (f *fetcher) fetchIfDue(ctx context.Context, now time.Time) time.Duration {
 		return never
 	}
 	untilPauseCheck, untilLoad, untilDue, untilScan := never, never, never, never
-	if f.paused || len(f.buffer.ready) > 0 {
+	if f.paused || len(f.buffer.ready)+len(f.buffer.suspects) > 0 {
 		untilPauseCheck = f.lastPauseCheck.Add(pauseInterval).Sub(now)
 	}
 	limit := min(f.buffer.limit-f.buffer.count, f.pageLimit)
@@ -156,23 +156,28 @@ func (f *fetcher) fetchItems(ctx context.Context, limit int) {
 	sq.StartAt, sq.EndAt = next.from, next.to
 	f.scanNext = false
 	var page core.Page
+	var entries []entry
 	f.fetch(ctx, func() (_ bool, err error) {
-		page, err = f.q.readPage(ctx, f.shard.items, sq, limit, time.Time{})
+		if page, err = f.q.readPage(ctx, f.shard.items, sq, limit, time.Time{}); err == nil {
+			entries, err = f.q.entriesOf(ctx, page)
+		}
 		return len(page.Docs) > 0, err
 	}, func() {
 		var found []*pb.Document
 		size := 0
-		for _, doc := range page.Docs {
-			size += proto.Size(doc)
-			if j := f.buffer.jobs[doc.GetName()]; j != nil {
-				j.outdated = j.outdated || !sameTime(j.doc.GetUpdateTime(), doc.GetUpdateTime())
-			} else if !sameTime(f.finished[doc.GetName()].doc.GetUpdateTime(), doc.GetUpdateTime()) {
-				found = append(found, doc)
-				f.admit(&job{}, f.q.newEntry(doc.GetName(), doc, nil, page.ReadTime))
+		for _, e := range entries {
+			size += proto.Size(e.doc)
+			if j := f.buffer.jobs[e.name]; j != nil {
+				j.outdated = j.outdated || !sameTime(j.doc.GetUpdateTime(), e.doc.GetUpdateTime())
+			} else if finished, ok := f.finished[e.name]; !ok {
+				found = append(found, e.doc)
+				f.admit(&job{}, e)
+			} else if !sameTime(finished.doc.GetUpdateTime(), e.doc.GetUpdateTime()) {
+				f.buffer.loadLater(e.name, 0) // this version may be from before or after the result's commit
 			}
 		}
 		f.resize(len(page.Docs), size)
-		f.scan.advance(page, found)
+		f.scan.advance(page, found, len(f.buffer.jobs))
 		f.lastPoll, f.empty = time.Now(), emptyBuffer && len(found) == 0
 		if next.to == nil {
 			f.lookBehind()
@@ -195,7 +200,7 @@ func (f *fetcher) lookBehind() {
 		end = f.checkpoint()
 	}
 	f.scan.sweep(now, end)
-	f.sweepSoon, f.due.sweep = false, true
+	f.sweepSoon, f.due.sweep = false, f.buffer.readyDue <= f.q.opts.Workers
 	f.onSweep()
 }
 

@@ -21,40 +21,13 @@ type handlerPool struct {
 	handler handler
 	// slots holds a value for each of Options.Workers that is taken.
 	slots chan struct{}
-	// exclusive is held by whoever has, or is collecting, all of the slots.
-	exclusive chan struct{}
+	locks *clientLocks
 	// running counts the handlers that the consumer waits for before it returns.
 	running sync.WaitGroup
 }
 
 func newHandlerPool(q *Queue, h handler) *handlerPool {
-	return &handlerPool{q: q, handler: h, slots: make(chan struct{}, q.opts.Workers), exclusive: make(chan struct{}, 1)}
-}
-
-// takeAll waits until no handler runs, and lets none start until release is called.
-// It returns nil if ctx ends first.
-func (p *handlerPool) takeAll(ctx context.Context) (release func()) {
-	select {
-	case p.exclusive <- struct{}{}:
-	case <-ctx.Done():
-		return nil
-	}
-	taken := 0
-	release = func() {
-		for range taken {
-			<-p.slots
-		}
-		<-p.exclusive
-	}
-	for ; taken < cap(p.slots); taken++ {
-		select {
-		case p.slots <- struct{}{}:
-		case <-ctx.Done():
-			release()
-			return nil
-		}
-	}
-	return release
+	return &handlerPool{q: q, handler: h, slots: make(chan struct{}, q.opts.Workers), locks: locksOf(q.client)}
 }
 
 // call runs the handler on this goroutine, which the handler may end. It calls

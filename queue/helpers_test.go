@@ -2,10 +2,12 @@ package queue_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -20,6 +22,16 @@ type (
 	fields  = map[string]any
 )
 
+var full = flag.Bool("full", false, "use large sizes, and run the tests that need tens of megabytes")
+
+// size returns one of two sizes, by the flag -full.
+func size(usual, large int) int {
+	if *full {
+		return large
+	}
+	return usual
+}
+
 // A fixture is an empty database with a collection of jobs.
 type fixture struct {
 	*testing.T
@@ -33,6 +45,19 @@ func setup(t *testing.T) *fixture {
 	t.Helper()
 	t.Parallel()
 	return fixtureOn(t, firestoretest.New(t))
+}
+
+// simulate runs a test on a fake clock, so that hours of waiting take no time.
+func simulate(t *testing.T, test func(f *fixture)) {
+	t.Helper()
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		f := fixtureOn(t, firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true}))
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Hour)
+		t.Cleanup(cancel)
+		f.ctx = noDeadline{ctx} // so that the client's own timeout applies
+		test(f)
+	})
 }
 
 func fixtureOn(t *testing.T, srv *firestoretest.Server) *fixture {
@@ -232,7 +257,7 @@ func (f *fixture) await(what string, reached func() bool) {
 		if f.ctx.Err() != nil {
 			f.Fatalf("gave up waiting until %s", what)
 		}
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(30 * time.Millisecond)
 	}
 }
 
@@ -260,3 +285,14 @@ func (j *journal) sorted() []string { return slices.Sorted(slices.Values(j.inOrd
 func succeed(context.Context, *queue.Item) error { return nil }
 
 func noWait(int) time.Duration { return 0 }
+
+// schedule adds n jobs that are due after a delay.
+func (f *fixture) schedule(q *queue.Queue, n int, delay time.Duration) {
+	f.Helper()
+	f.check(f.client.RunTransaction(f.ctx, func(_ context.Context, tx *firestore.Transaction) (err error) {
+		for i := 0; i < n && err == nil; i++ {
+			_, err = q.EnqueueTx(tx, fields{"scheduled": true}, queue.At(time.Now().Add(delay)))
+		}
+		return err
+	}))
+}

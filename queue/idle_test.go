@@ -176,3 +176,41 @@ func TestSubcollectionsLeftBehindAreReported(t *testing.T) {
 		})
 	}
 }
+
+func TestSubcollectionsAreReportedBehindManyScheduledJobs(t *testing.T) {
+	f := setup(t)
+	onError, errs := firstError()
+	q := f.open(&queue.Options{OnError: onError})
+	f.schedule(q, 50, time.Hour)
+	f.put("zzzz", fields{"created": 1}) // after the others, in the order of IDs
+	must(f.client.Doc("jobs/zzzz/parts/a").Set(f.ctx, fields{}))
+	if f.wantStats(f.drain(q, succeed), queue.Stats{Handled: 1, Orphaned: 1}); len(errs) == 0 {
+		t.Error("OnError heard nothing")
+	}
+}
+
+func TestASlowBacklogIsNotReadAgainAndAgain(t *testing.T) {
+	t.Parallel()
+	const n = 100
+	for name, fill := range map[string]func(f *fixture, q *queue.Queue){
+		"behind an odd order value": func(f *fixture, _ *queue.Queue) {
+			f.seed(n)
+			f.put(jobID(0), fields{"created": true})
+		},
+		"of jobs that fell due": func(f *fixture, q *queue.Queue) { f.schedule(q, n, time.Second) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(f *fixture) {
+				q := f.open(&queue.Options{Workers: 1, Sweep: 500 * time.Millisecond})
+				fill(f, q)
+				time.Sleep(time.Second)
+				used := f.srv.Measure(func() {
+					f.drain(q, func(context.Context, *queue.Item) error { time.Sleep(100 * time.Millisecond); return nil })
+				})
+				if used.Reads > 8*n {
+					f.Errorf("%d items cost %d reads", n, used.Reads)
+				}
+			})
+		})
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -72,7 +73,7 @@ func (q *Queue) Reschedule(ctx context.Context, key string, t time.Time) error {
 		err = checkDue(t)
 	}
 	if err == nil {
-		err = q.client.RunTransaction(stale.Strong(ctx), func(_ context.Context, tx *core.Tx) error { return q.reschedule(tx, name, t) })
+		err = q.reschedule(stale.Strong(ctx), name, t)
 	}
 	if err != nil {
 		return q.wrap(fmt.Errorf("rescheduling a job: %w", err))
@@ -80,21 +81,30 @@ func (q *Queue) Reschedule(ctx context.Context, key string, t time.Time) error {
 	return nil
 }
 
-func (q *Queue) reschedule(tx *core.Tx, name string, due time.Time) error {
-	e, err := q.loadOne(tx.Context(), name, tx)
-	if err != nil {
-		return err
-	} else if !e.exists() {
-		return core.ErrNotFound
-	}
-	w := wait{due: due, failures: e.failures, crashes: e.crashes}
-	if due.Before(e.readTime) {
-		w.due = e.readTime // a busy consumer has read past earlier times
-	}
-	for _, write := range q.waitWrites(e, w) {
-		if err := tx.Write(write); err != nil {
+var errKeptChanging = core.Errorf(codes.Aborted, "the job kept changing")
+
+// reschedule starts again whenever the job changes between its read and its commit.
+func (q *Queue) reschedule(ctx context.Context, name string, due time.Time) error {
+	for loop := q.client.Backoff(); ; {
+		_, now, err := q.readPaused(ctx)
+		if err != nil {
+			return err
+		}
+		e, err := q.loadOne(ctx, name, now)
+		if err != nil {
+			return err
+		} else if !e.exists() {
+			return core.ErrNotFound
+		}
+		w := wait{due: due, failures: e.failures, crashes: e.crashes}
+		if due.Before(now) {
+			w.due = now // a busy consumer has read past earlier times
+		}
+		if err = commitOnce(ctx, q.client, q.shard(0), q.waitWrites(e, w)...); !core.PreconditionFailed(err) {
+			return err
+		}
+		if err := loop.Wait(ctx, errKeptChanging); err != nil {
 			return err
 		}
 	}
-	return nil
 }

@@ -33,9 +33,9 @@ func TestConsumersHandleEachItemOnceUnderFaults(t *testing.T) {
 		items int
 		lost  float64
 	}{
-		"defaults":      {nil, 700, 0.15},
-		"small batches": {&queue.Options{FetchAhead: 4}, 120, 0.4},
-		"shards":        {&queue.Options{FetchAhead: 4, Shards: 4}, 120, 0.3},
+		"defaults":      {nil, size(300, 700), 0.15},
+		"small batches": {&queue.Options{FetchAhead: 4}, size(30, 120), 0.4},
+		"shards":        {&queue.Options{FetchAhead: 4, Shards: 4}, size(30, 120), 0.3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := setup(t)
@@ -79,43 +79,45 @@ func TestConsumersHandleEachItemOnceUnderFaults(t *testing.T) {
 }
 
 func TestASlowHandlerKeepsItsLease(t *testing.T) {
-	f := setup(t)
-	f.seed(1)
-	opts := &queue.Options{Lease: 1500 * time.Millisecond}
-	started, proceed := make(chan struct{}), make(chan struct{})
-	slow := f.start(f.open(opts).Drain, func(context.Context, *queue.Item) error {
-		close(started)
-		<-proceed
-		return nil
+	simulate(t, func(f *fixture) {
+		f.seed(1)
+		opts := &queue.Options{Lease: 1500 * time.Millisecond}
+		started, proceed := make(chan struct{}), make(chan struct{})
+		slow := f.start(f.open(opts).Drain, func(context.Context, *queue.Item) error {
+			close(started)
+			<-proceed
+			return nil
+		})
+		receive(f, started)
+		standby := f.start(f.open(opts).Drain, succeed)
+		select {
+		case <-time.After(2 * opts.Lease):
+		case <-standby.done:
+			f.Error("the second consumer reported an empty queue")
+		}
+		close(proceed)
+		f.wantStats(slow.wait(), queue.Stats{Handled: 1})
+		f.wantStats(standby.wait(), queue.Stats{})
 	})
-	receive(f, started)
-	standby := f.start(f.open(opts).Drain, succeed)
-	select {
-	case <-time.After(2 * opts.Lease):
-	case <-standby.done:
-		t.Error("the second consumer reported an empty queue")
-	}
-	close(proceed)
-	f.wantStats(slow.wait(), queue.Stats{Handled: 1})
-	f.wantStats(standby.wait(), queue.Stats{})
 }
 
 func TestARunOfRefusedCommitsKeepsTheLease(t *testing.T) {
-	f := setup(t)
-	const n = 60
-	f.seed(n)
-	f.srv.Inject(firestoretest.Delay(20 * time.Millisecond))
-	opts := &queue.Options{Lease: 2 * time.Second, MaxAttempts: 1}
-	var seen journal
-	h := func(ctx context.Context, item *queue.Item) error {
-		return errors.Join(seen.handle(ctx, item), item.Delete(f.client.Doc("no/such"), firestore.Exists))
-	}
-	other := f.start(f.open(opts).Drain, h)
-	f.drain(f.open(opts), h)
-	other.wait()
-	if diff := cmp.Diff(jobIDs(n), seen.sorted()); diff != "" {
-		t.Errorf("handled (-want +got):\n%s", diff)
-	}
+	simulate(t, func(f *fixture) {
+		const n = 15
+		f.seed(n)
+		f.srv.Inject(firestoretest.Delay(80 * time.Millisecond))
+		opts := &queue.Options{Lease: 2 * time.Second, MaxAttempts: 1}
+		var seen journal
+		h := func(ctx context.Context, item *queue.Item) error {
+			return errors.Join(seen.handle(ctx, item), item.Delete(f.client.Doc("no/such"), firestore.Exists))
+		}
+		other := f.start(f.open(opts).Drain, h)
+		f.drain(f.open(opts), h)
+		other.wait()
+		if diff := cmp.Diff(jobIDs(n), seen.sorted()); diff != "" {
+			f.Errorf("handled (-want +got):\n%s", diff)
+		}
+	})
 }
 
 func TestOnlyOneOfTwoHoldersCommitsAnItem(t *testing.T) {
@@ -168,17 +170,18 @@ func TestLosingTheLeaseCancelsHandlers(t *testing.T) {
 }
 
 func TestAHungCommitIsSentAgainInTime(t *testing.T) {
-	f := setup(t)
-	f.seed(5)
-	f.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).If(deletes).Times(1))
-	ctx, cancel := context.WithTimeout(f.ctx, 30*time.Second) // less than the client's own patience
-	defer cancel()
-	stats, err := f.open(&queue.Options{Lease: 6 * time.Second}).Drain(ctx, func(_ context.Context, item *queue.Item) error {
-		return count(f.client, item)
+	simulate(t, func(f *fixture) {
+		f.seed(5)
+		f.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).If(deletes).Times(1))
+		ctx, cancel := context.WithTimeout(f.ctx, 30*time.Second) // less than the client's own patience
+		defer cancel()
+		stats, err := f.open(&queue.Options{Lease: 6 * time.Second}).Drain(ctx, func(_ context.Context, item *queue.Item) error {
+			return count(f.client, item)
+		})
+		f.check(err)
+		f.wantStats(stats, queue.Stats{Handled: 5})
+		f.wantTotal(5)
 	})
-	f.check(err)
-	f.wantStats(stats, queue.Stats{Handled: 5})
-	f.wantTotal(5)
 }
 
 // holders counts the shards of each consumer that holds any.
@@ -331,20 +334,43 @@ func TestAHandlerThatShutdownCutsOffHasMadeAnAttempt(t *testing.T) {
 }
 
 func TestShutdownDoesNotWaitOutAnOutage(t *testing.T) {
-	f := setup(t)
-	f.seed(1)
-	outage := f.srv.Inject(firestoretest.Reject(codes.Unavailable).On(firestoretest.Commit).If(deletes))
-	onError, errs := firstError()
-	run := f.start(f.open(&queue.Options{OnError: onError}).Run, succeed)
-	receive(f, outage.Fired())
-	run.cancel()
-	select {
-	case <-run.done:
-	case <-time.After(30 * time.Second):
-		t.Fatal("Run is still trying to commit")
-	}
-	if err := receive(f, errs); !strings.Contains(err.Error(), "not committed") {
-		t.Errorf("OnError heard %v", err)
-	}
-	f.wantDocs("jobs", 1)
+	simulate(t, func(f *fixture) {
+		f.seed(1)
+		outage := f.srv.Inject(firestoretest.Reject(codes.Unavailable).On(firestoretest.Commit).If(deletes))
+		onError, errs := firstError()
+		run := f.start(f.open(&queue.Options{OnError: onError}).Run, succeed)
+		receive(f, outage.Fired())
+		run.cancel()
+		select {
+		case <-run.done:
+		case <-time.After(30 * time.Second):
+			f.Fatal("Run is still trying to commit")
+		}
+		if err := receive(f, errs); !strings.Contains(err.Error(), "not committed") {
+			f.Errorf("OnError heard %v", err)
+		}
+		f.wantDocs("jobs", 1)
+	})
+}
+
+func TestManyWritesThatWaitOnALockLetTheOthersPass(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		const n = 200
+		f.seed(n)
+		locked := f.client.Doc("accounts/locked")
+		var drain *background
+		f.check(f.client.RunTransaction(f.ctx, func(_ context.Context, tx *firestore.Transaction) error {
+			_, _ = tx.Get(locked)
+			drain = f.start(f.open(nil).Drain, func(_ context.Context, item *queue.Item) error {
+				if item.Data()["created"].(int64)%2 == 0 {
+					return item.Set(locked, fields{})
+				}
+				return nil
+			})
+			time.Sleep(15 * time.Second)
+			f.wantDocs("jobs", n/2)
+			return nil
+		}))
+		f.wantStats(drain.wait(), queue.Stats{Handled: n})
+	})
 }

@@ -16,10 +16,11 @@ const (
 	snoozed                 // make it wait
 	dead                    // move it to the dead letters
 	starting                // record a crash, in case the attempt that follows ends in one
+	putBack                 // make it wait again, after a write gave it an order field
 	obsolete                // delete a wait record that applies to no item
 )
 
-func (o outcome) waits() bool { return o == retried || o == snoozed || o == starting }
+func (o outcome) waits() bool { return o == retried || o == snoozed || o == starting || o == putBack }
 
 // A verdict is what became of a result.
 type verdict int
@@ -59,7 +60,7 @@ func (q *Queue) writes(r *result, now time.Time) []*pb.Write {
 		if !r.dueFixed {
 			r.due, r.dueFixed = now.Add(time.Until(r.wakeAt)).Truncate(time.Microsecond), true
 		}
-		r.awaited = true
+		r.awaited = r.awaited || r.outcome != putBack
 		return q.waitWrites(r.entry, r.wait)
 	case r.outcome == dead:
 		return append(r.deleteWrites(), q.letterWrites(r, now)...)
@@ -113,11 +114,15 @@ func (p *retryPolicy) nextAttempt(failures int) time.Time {
 }
 
 // assumeCrash returns the result that stands unless the next attempt at e replaces it.
+// An item's first crash becomes a failure only with its second, when it has run alone.
 func (p *retryPolicy) assumeCrash(e entry) *result {
-	e.failures++
-	e.crashes++
+	if e.crashes++; e.crashes == 2 {
+		e.failures += 2
+	} else if e.crashes > 2 {
+		e.failures++
+	}
 	r := &result{entry: e, outcome: starting, wakeAt: time.Now()}
-	if !p.crashedOut(e) {
+	if e.crashes > 1 && !p.crashedOut(e) {
 		r.wakeAt = p.nextAttempt(e.failures)
 	}
 	return r
@@ -125,5 +130,5 @@ func (p *retryPolicy) assumeCrash(e entry) *result {
 
 // crashedOut reports whether a crash has used up an item's last attempt.
 func (p *retryPolicy) crashedOut(e entry) bool {
-	return e.crashes >= p.maxCrashes || e.crashes > 0 && e.failures >= p.maxAttempts
+	return e.crashes > 1 && (e.crashes >= p.maxCrashes || e.failures >= p.maxAttempts)
 }

@@ -73,7 +73,7 @@ func TestRunSweepsWhenItTakesAShard(t *testing.T) {
 
 func TestRunLosesNothingToConcurrentProducers(t *testing.T) {
 	f := setup(t)
-	const producers, each = 4, 40
+	producers, each := 4, size(15, 40)
 	q := f.open(&queue.Options{Lag: 100 * time.Millisecond, Sweep: time.Second, MaxPoll: 100 * time.Millisecond})
 	run := f.start(q.Run, func(_ context.Context, item *queue.Item) error { return count(f.client, item) })
 	f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(0.15))
@@ -95,18 +95,19 @@ func TestRunLosesNothingToConcurrentProducers(t *testing.T) {
 }
 
 func TestATrickleDoesNotMakeTheStateHot(t *testing.T) {
-	f := setup(t)
-	f.seed(100)
-	run := f.start(f.open(&queue.Options{Workers: 1}).Run, func(context.Context, *queue.Item) error {
-		time.Sleep(20 * time.Millisecond)
-		return nil
+	simulate(t, func(f *fixture) {
+		f.seed(100)
+		run := f.start(f.open(&queue.Options{Workers: 1}).Run, func(context.Context, *queue.Item) error {
+			time.Sleep(20 * time.Millisecond)
+			return nil
+		})
+		start := time.Now()
+		f.await("the queue is empty", func() bool { return f.srv.Usage().Deletes == 100 })
+		if commits, most := f.srv.Usage().Writes-100, 5+int(time.Since(start).Seconds()); commits > most {
+			f.Errorf("%d commits, want at most %d", commits, most)
+		}
+		run.stop()
 	})
-	start := time.Now()
-	f.await("the queue is empty", func() bool { return f.srv.Usage().Deletes == 100 })
-	if commits, most := f.srv.Usage().Writes-100, 5+int(time.Since(start).Seconds()); commits > most {
-		t.Errorf("%d commits, want at most %d", commits, most)
-	}
-	run.stop()
 }
 
 func TestRunReportsDocumentsWithoutTheOrderField(t *testing.T) {
@@ -173,7 +174,7 @@ func TestTheAdvisorFindsNothing(t *testing.T) {
 	f.client = f.srv.ClientWithConfig(t, firestorex.Config{Observers: []firestorex.Observer{advisor.ForTest(t, &advisor.Options{Indexes: &spec})}})
 	q, err := queue.Open(f.client, f.jobs, opts)
 	f.check(err)
-	const n = 400
+	n := size(80, 400)
 	for range n {
 		_, err := q.Enqueue(f.ctx, fields{})
 		f.check(err)
@@ -209,4 +210,60 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 			t.Errorf("the error is %v, want one about %q", err, want)
 		}
 	}
+}
+
+func TestRunOutlastsADeadLink(t *testing.T) {
+	t.Parallel()
+	for _, state := range []string{"idle", "about to commit"} {
+		for _, outage := range []time.Duration{10 * time.Second, 10 * time.Minute} {
+			t.Run(state+" for "+outage.String(), func(t *testing.T) {
+				simulate(t, func(f *fixture) {
+					q := f.open(nil)
+					h, started, release := f.blockOn("first", func(_ context.Context, item *queue.Item) error { return count(f.client, item) })
+					run := f.start(q.Run, h)
+					f.put("first", fields{"created": 0})
+					if receive(f, started); state == "idle" {
+						release()
+						f.awaitIdle(2)
+					}
+					must(q.Enqueue(f.ctx, fields{}, queue.At(time.Now().Add(5*time.Second))))
+					resume := f.srv.PauseAllConnections(firestoretest.BothWays)
+					f.srv.ResetConnections() // so calls wait for a connection, and are never sent
+					time.Sleep(time.Second)
+					release()
+					time.Sleep(outage)
+					resume()
+					f.await("both are done", func() bool { time.Sleep(time.Second); return len(f.docs("jobs")) == 0 })
+					if stats := run.stop(); stats.Handled != 2 || stats.Retried > 0 {
+						f.Errorf("stats are %+v", stats)
+					}
+					f.wantTotal(2)
+				})
+			})
+		}
+	}
+}
+
+func TestRunOutlastsAServerThatRefusesConnections(t *testing.T) {
+	f := setup(t)
+	f.seed(1)
+	relayOptions := &firestoretest.Options{Upstream: f.srv.Addr(), ProjectID: f.srv.ProjectID()}
+	front := must(firestoretest.Start(relayOptions))
+	client := front.Client(t)
+	h, started, release := f.blockOn(jobID(0), succeed)
+	run := f.start(must(queue.Open(client, client.Collection("jobs"), nil)).Run, h)
+	receive(f, started)
+	f.check(front.Close())
+	time.Sleep(100 * time.Millisecond) // so that the commit is never sent
+	release()
+	select {
+	case <-time.After(2500 * time.Millisecond): // longer than a batch is given
+	case <-run.done:
+		t.Fatalf("Run ended with %v", run.err)
+	}
+	relayOptions.Addr = front.Addr()
+	defer must(firestoretest.Start(relayOptions)).Close()
+	f.await("the item is gone", func() bool { return len(f.docs("jobs")) == 0 })
+	f.wantStats(run.stop(), queue.Stats{Handled: 1})
+	f.wantTotal(1)
 }

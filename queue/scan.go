@@ -19,6 +19,10 @@ const (
 	// kindMemory is the number of items after which a kind of order value that none
 	// of them had is taken to have stopped coming.
 	kindMemory = 100
+
+	// Going back reads the items in the buffer again, and they are billed again. So each
+	// item that was read in vain puts the next return off by this much.
+	returnDelayPerReread = 100 * time.Millisecond
 )
 
 // position returns the place just before or just after an item in the queue's order.
@@ -50,6 +54,9 @@ type scanner struct {
 
 	found  int                    // counts the items found
 	latest map[valueKind]sighting // the last item found of each kind
+
+	lastReturn time.Time // when the head last went to where new items are expected
+	reread     int       // counts the items read since then that had been read before
 
 	marks       [2]*pb.Cursor // the head at the last two rechecks
 	nextRecheck time.Time
@@ -99,14 +106,15 @@ func (s *scanner) next() span {
 }
 
 // advance takes note of the page that the span from next gave. found holds those of
-// its items that were not in the buffer yet.
-func (s *scanner) advance(page core.Page, found []*pb.Document) {
+// its items that were not in the buffer yet, and buffered counts the items that are now.
+func (s *scanner) advance(page core.Page, found []*pb.Document, buffered int) {
 	last := map[valueKind]*pb.Document{}
 	for _, doc := range found {
 		value, _ := wire.Field(doc, s.q.field)
 		last[kindOf(value, page.ReadTime)] = doc
 	}
 	s.found += len(found)
+	s.reread += len(page.Docs) - len(found)
 	for kind, doc := range last {
 		s.latest[kind] = sighting{s.q.position(doc, false), s.found}
 	}
@@ -123,13 +131,16 @@ func (s *scanner) advance(page core.Page, found []*pb.Document) {
 		}
 		if s.head, s.caughtUp = page.End, !page.More; s.caughtUp {
 			s.readTime = page.ReadTime
-			s.moveToExpected()
+			if time.Since(s.lastReturn) >= time.Duration(min(s.reread, buffered))*returnDelayPerReread {
+				s.moveToExpected()
+			}
 		}
 	}
 }
 
 // moveToExpected moves the head to where new items are expected.
 func (s *scanner) moveToExpected() {
+	s.lastReturn, s.reread = time.Now(), 0
 	var lowest *pb.Cursor
 	for kind, seen := range s.latest {
 		if s.found-seen.found > kindMemory {

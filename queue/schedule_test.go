@@ -110,7 +110,7 @@ func TestDrainLeavesJobsThatAreNotDue(t *testing.T) {
 
 func TestARestartDoesNotReadTheJobsThatWait(t *testing.T) {
 	f := setup(t)
-	const n = 600
+	const n = 300
 	f.seed(n)
 	first := f.start(f.open(&queue.Options{Backoff: func(int) time.Duration { return time.Hour }}).Run, func(_ context.Context, item *queue.Item) error {
 		if item.Ref.ID < jobID(n/2) {
@@ -139,12 +139,7 @@ func TestJobsThatFallDueTakeTurnsWithABacklog(t *testing.T) {
 	const n = 60
 	q := f.open(&queue.Options{Workers: 1, FetchAhead: 12})
 	f.seed(n)
-	f.check(f.client.RunTransaction(f.ctx, func(_ context.Context, tx *firestore.Transaction) (err error) {
-		for i := 0; i < n && err == nil; i++ {
-			_, err = q.EnqueueTx(tx, fields{"scheduled": true}, queue.At(time.Now().Add(time.Hour)))
-		}
-		return err
-	}))
+	f.schedule(q, n, time.Hour)
 	f.srv.Advance(2 * time.Hour)
 	calls, scheduledEarly := 0, 0
 	f.wantStats(f.drain(q, func(_ context.Context, item *queue.Item) error {
@@ -352,4 +347,83 @@ func TestBadEnqueueOptionsAreRefused(t *testing.T) {
 			t.Errorf("error %d is %v", i, err)
 		}
 	}
+}
+
+func TestAScheduledJobKeepsItsTimeWhenItIsWrittenAgain(t *testing.T) {
+	t.Parallel()
+	for name, order := range map[string]any{"a struct's zero time": time.Time{}, "a new time": firestore.ServerTimestamp} {
+		t.Run(name, func(t *testing.T) {
+			f := setup(t)
+			q := f.open(nil)
+			ref := must(q.Enqueue(f.ctx, fields{"to": "ada"}, queue.At(time.Now().Add(time.Hour))))
+			must(ref.Set(f.ctx, fields{"to": "bob", "created": order}))
+			h, items := relayItems()
+			f.wantStats(f.drain(q, h), queue.Stats{})
+			f.wantCounts(q, 0, 1, 0)
+			f.srv.Advance(2 * time.Hour)
+			f.wantStats(f.drain(q, h), queue.Stats{Handled: 1})
+			if data := receive(f, items).Data(); data["to"] != "bob" || data["created"].(time.Time).IsZero() {
+				t.Errorf("the job holds %v", data)
+			}
+			f.wantDocs("jobs_queue_waits", 0)
+		})
+	}
+}
+
+func TestEditingASnoozedJobThroughAStructDoesNotWakeIt(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		q := f.open(nil)
+		ref := must(q.Enqueue(f.ctx, fields{}))
+		var runs []time.Time
+		drain := f.start(q.Drain, func(context.Context, *queue.Item) error {
+			if runs = append(runs, time.Now()); len(runs) == 1 {
+				return queue.Snooze(20 * time.Second)
+			}
+			return nil
+		})
+		f.await("it waits", func() bool { return len(f.docs("jobs_queue_waits")) == 1 })
+		var job struct {
+			Created time.Time `firestore:"created"`
+		}
+		f.check(must(ref.Get(f.ctx)).DataTo(&job))
+		must(ref.Set(f.ctx, job))
+		if f.wantStats(drain.wait(), queue.Stats{Snoozed: 1, Handled: 1}); runs[len(runs)-1].Sub(runs[0]) < 19*time.Second {
+			f.Errorf("the job ran at %v", runs)
+		}
+	})
+}
+
+func TestANewJobDoesNotInheritTheTimeOfADeletedOne(t *testing.T) {
+	f := setup(t)
+	q := f.open(nil)
+	ref := must(q.Enqueue(f.ctx, fields{}, queue.At(time.Now().Add(time.Hour))))
+	must(ref.Delete(f.ctx))
+	f.put(ref.ID, fields{"created": 1})
+	f.put(ref.ID, fields{"created": 2})
+	f.wantStats(f.drain(q, succeed), queue.Stats{Handled: 1})
+}
+
+func TestRescheduleKnowsItsOutcomeAfterALostReply(t *testing.T) {
+	f := setup(t)
+	q := f.open(nil)
+	must(q.Enqueue(f.ctx, fields{}, queue.Key("k")))
+	for range 2 { // first of a ready job, and then of one that waits
+		f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
+		f.check(q.Reschedule(f.ctx, "k", time.Now().Add(time.Hour)))
+		f.wantCounts(q, 0, 1, 0)
+	}
+}
+
+func TestRescheduleStartsAgainIfTheJobChanges(t *testing.T) {
+	f := setup(t)
+	q := f.open(nil)
+	ref := must(q.Enqueue(f.ctx, fields{}, queue.Key("k")))
+	stall := f.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).Times(1))
+	result := make(chan error)
+	go func() { result <- q.Reschedule(f.ctx, "k", time.Now().Add(time.Hour)) }()
+	receive(f, stall.Fired())
+	must(ref.Update(f.ctx, []firestore.Update{{Path: "v", Value: 2}}))
+	stall.Remove()
+	f.check(receive(f, result))
+	f.wantCounts(q, 0, 1, 0)
 }

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/firestorex/firestorex/stale"
@@ -24,14 +23,9 @@ type starter struct {
 	// onResult is called on the shard worker's goroutine for each job that was started.
 	// decided says that the result has its verdict, and needs no commit.
 	onResult func(j *job, r *result, decided bool)
-	onError  func(error)
 
 	lastStart chan struct{} // closed when the latest handler is called
-
-	alone   bool // a suspect is under way, and nothing else may start
-	suspect *job
-	mu      sync.Mutex
-	release func() // gives back the slots that the suspect holds
+	nextTry   time.Time     // of a start that a suspect kept back
 }
 
 // start runs the first ready job under work, in a slot that is already taken.
@@ -40,11 +34,19 @@ func (s *starter) start(ctx, work context.Context) {
 		<-s.pool.slots
 		return
 	}
+	if !s.pool.locks.handlers.TryAcquire(1) { // a suspect runs alone, or waits to
+		<-s.pool.slots
+		s.nextTry = time.Now().Add(minPoll)
+		return
+	}
 	j := s.buffer.start()
 	e, recheck := j.entry, hasKey(j.name) && time.Since(j.loaded) > recheckKeyedAfter
 	previous, started := s.lastStart, make(chan struct{})
 	s.lastStart = started
-	finish := s.expectResult(j, func() { <-s.pool.slots })
+	finish := s.expectResult(j, func() {
+		s.pool.locks.handlers.Release(1)
+		<-s.pool.slots
+	})
 	go func() {
 		item := s.q.newItem(e, e.failures+1)
 		if previous != nil {
@@ -52,7 +54,7 @@ func (s *starter) start(ctx, work context.Context) {
 		}
 		close(started)
 		if recheck {
-			if current, err := s.q.loadOne(stale.Strong(work), e.name, nil); err != nil || !e.sameVersion(current) {
+			if current, err := s.q.loadOne(stale.Strong(work), e.name, time.Time{}); err != nil || !e.sameVersion(current) {
 				finish(&result{entry: e, verdict: skipped})
 				return
 			}
@@ -74,62 +76,5 @@ func (s *starter) expectResult(j *job, then func()) func(*result) {
 		defer s.loop.tasks.Done()
 		s.loop.send(func() { s.onResult(j, r, r.verdict == skipped) })
 		then()
-	}
-}
-
-// startAlone runs the first ready job, which is a suspect, once no other handler of
-// the consumer is running. It records a crash first. No handler starts until the
-// real result has replaced that, so a crash is never blamed on the wrong item.
-func (s *starter) startAlone(reads, work, writes context.Context) {
-	j := s.buffer.start()
-	e := j.entry
-	s.alone, s.suspect = true, j
-	s.loop.spawn(func() func() {
-		release := s.pool.takeAll(reads)
-		if release == nil {
-			return func() { s.onResult(j, &result{entry: e, verdict: skipped}, true) }
-		}
-		s.mu.Lock()
-		s.release = release
-		s.mu.Unlock()
-
-		r := s.policy.assumeCrash(e)
-		err := s.writer.store(writes, r)
-		var recorded entry
-		if err == nil && r.verdict == stored && r.outcome == starting {
-			if recorded, err = s.q.loadOne(writes, e.name, nil); !recorded.waiting || !recorded.due.Equal(r.due) {
-				r.verdict = skipped
-			}
-		}
-		return func() {
-			switch {
-			case err != nil:
-				s.onError(err)
-			case r.verdict != stored || r.outcome != starting:
-				r.failures = e.failures
-				s.onResult(j, r, true)
-			default:
-				recorded.failures = e.failures
-				go s.call(work, s.q.newItem(recorded, e.failures+1), recorded, s.expectResult(j, func() {}))
-			}
-		}
-	})
-}
-
-// settled takes note that the shard worker has finished with j.
-func (s *starter) settled(j *job) {
-	if j == s.suspect {
-		s.alone, s.suspect = false, nil
-		s.close()
-	}
-}
-
-// close gives back the slots of a suspect, if it holds them.
-func (s *starter) close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.release != nil {
-		s.release()
-		s.release = nil
 	}
 }

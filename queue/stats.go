@@ -55,7 +55,7 @@ func (t *tally) count(r *result) {
 	var field *int
 	var name string
 	switch s := &t.stats; {
-	case r.verdict == skipped || r.outcome == obsolete:
+	case r.verdict == skipped || r.outcome == obsolete || r.outcome == putBack:
 		return
 	case r.verdict == vanished:
 		field, name = &s.Vanished, "vanished"

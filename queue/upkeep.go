@@ -6,13 +6,17 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"github.com/googleapis/gax-go/v2"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -35,6 +39,25 @@ type upkeep struct {
 	requested chan struct{}
 	purgedTo  *pb.Cursor
 	purged    bool
+
+	mu      sync.Mutex
+	deleted []string // the last few items that the consumer deleted
+}
+
+// noteDeleted offers an item to the next audit.
+func (u *upkeep) noteDeleted(name string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.deleted = append(u.deleted[max(0, len(u.deleted)+1-auditSample):], name)
+}
+
+// inspect audits the shard as it was at a time, or as it is if that is zero.
+func (u *upkeep) inspect(ctx context.Context, at time.Time) (audit, error) {
+	u.mu.Lock()
+	deleted := u.deleted
+	u.deleted = nil
+	u.mu.Unlock()
+	return u.c.q.audit(ctx, u.shard, deleted, at)
 }
 
 func newUpkeep(c *consumer, s shard) *upkeep {
@@ -84,7 +107,7 @@ func (u *upkeep) purge(ctx context.Context) {
 
 // audit reports what has newly been left in the shard.
 func (u *upkeep) audit(ctx context.Context) audit {
-	a, err := u.c.q.audit(ctx, u.shard, time.Time{})
+	a, err := u.inspect(ctx, time.Time{})
 	if err != nil {
 		if ctx.Err() == nil {
 			u.c.report(fmt.Errorf("looking for stray documents: %w", err))
@@ -121,7 +144,9 @@ func (a audit) orphanedError() error {
 	return fmt.Errorf("%w: at least %d in shard %d; bulk.DeleteDocument deletes all that is under a document", ErrOrphaned, a.orphaned, a.shard)
 }
 
-func (q *Queue) audit(ctx context.Context, s shard, at time.Time) (audit, error) {
+// audit looks at the first documents of a shard. If there are more, as when many jobs
+// wait, it also looks under the items that were deleted last.
+func (q *Queue) audit(ctx context.Context, s shard, deleted []string, at time.Time) (audit, error) {
 	a := audit{shard: s.number, orderBy: q.opts.OrderBy}
 	docs, err := q.listWithMissing(ctx, s.items, auditSample, q.orderOnly(), at)
 	if err != nil {
@@ -133,6 +158,11 @@ func (q *Queue) audit(ctx context.Context, s shard, at time.Time) (audit, error)
 			a.orphaned++
 		} else if !ordered {
 			lacksOrder = true
+		}
+	}
+	if len(docs) == auditSample && a.orphaned == 0 {
+		if a.orphaned, err = q.countOrphaned(ctx, deleted); err != nil {
+			return a, err
 		}
 	}
 	// Counting steps over the whole shard, and a sample of ready items gives no cause to.
@@ -147,6 +177,28 @@ func (q *Queue) audit(ctx context.Context, s shard, at time.Time) (audit, error)
 	counts, err := q.countShard(ctx, s, at)
 	a.unordered, a.counted = int(counts.unordered()), counts.all
 	return a, err
+}
+
+// countOrphaned returns how many of these items are gone and have documents under them.
+func (q *Queue) countOrphaned(ctx context.Context, items []string) (int, error) {
+	var orphaned atomic.Int32
+	var g errgroup.Group
+	g.SetLimit(fanOut)
+	for _, item := range slices.Compact(slices.Sorted(slices.Values(items))) {
+		g.Go(func() error {
+			below, err := subtree.Below(item).FirstNames(ctx, q.own, 1)
+			if len(below) == 0 {
+				return err
+			}
+			row, err := q.own.GetOne(ctx, item, &core.ReadOptions{Mask: &pb.DocumentMask{}})
+			if row.Doc == nil {
+				orphaned.Add(1)
+			}
+			return err
+		})
+	}
+	err := g.Wait()
+	return int(orphaned.Load()), err
 }
 
 // purgeReceipts deletes the expired receipts after from, and returns how far it got.

@@ -155,10 +155,7 @@ func (w *watcher) step(ctx context.Context, found finding) (idle bool, err error
 	}
 
 	w.c.setHolder(w.shard, w.c.id)
-	worker := newShardWorker(w.c, w.shard, st, found, func() {
-		w.c.tally.add(func(s *Stats) { s.Sweeps++ })
-		w.upkeep.request()
-	})
+	worker := newShardWorker(w.c, w.shard, w.upkeep, st, found)
 	err = worker.run(ctx)
 	w.c.setHolder(w.shard, "")
 	if worker.exhausted && err == nil {

@@ -23,12 +23,14 @@ const flushTime = 3 * time.Second
 // goroutine owns all of that state, and every call to the server reports back to
 // it through the event loop.
 type shardWorker struct {
-	c *consumer
+	c      *consumer
+	upkeep *upkeep
 
 	loop     *eventLoop
 	buffer   *buffer
 	fetcher  *fetcher
 	starter  *starter
+	suspects *suspectRunner
 	batcher  batcher
 	writer   *resultWriter
 	keeper   *leaseKeeper
@@ -48,10 +50,10 @@ type shardWorker struct {
 
 // newShardWorker returns the worker for a shard whose lease is open to c. If found.item is
 // set, it starts there.
-func newShardWorker(c *consumer, s shard, stored state, found finding, onSweep func()) *shardWorker {
+func newShardWorker(c *consumer, s shard, u *upkeep, stored state, found finding) *shardWorker {
 	q := c.q
 	uncleanEnd := stored.owner != "" && stored.owner != c.id
-	w := &shardWorker{c: c, loop: newEventLoop(), buffer: newBuffer(q.opts.FetchAhead), crashes: stored.crashes.inherit(uncleanEnd, q.opts.FetchAhead)}
+	w := &shardWorker{c: c, upkeep: u, loop: newEventLoop(), buffer: newBuffer(q.opts.FetchAhead), crashes: stored.crashes.inherit(uncleanEnd, q.opts.FetchAhead)}
 	w.keeper = &leaseKeeper{lease: lease{q, s, stored}, loop: w.loop, oldWaits: stored.oldWaits}
 	w.writer = &resultWriter{
 		q: q, policy: c.policy, singles: semaphore.NewWeighted(maxSingleCommits), background: w.loop.tasks.Go,
@@ -59,12 +61,13 @@ func newShardWorker(c *consumer, s shard, stored state, found finding, onSweep f
 	}
 	w.starter = &starter{
 		q: q, pool: c.pool, policy: c.policy, writer: w.writer, loop: w.loop, buffer: w.buffer,
-		onResult: w.handlerEnded, onError: w.abort,
+		onResult: w.handlerEnded,
 	}
+	w.suspects = &suspectRunner{starter: w.starter, onError: w.abort}
 	w.fetcher = &fetcher{
 		q: q, shard: s, drain: c.drain, loop: w.loop, buffer: w.buffer,
 		scan:     newScanner(q, cmp.Or(found.start(q), stored.checkpoint), stored),
-		onLoaded: w.loaded, onSweep: onSweep, onError: w.leave,
+		onLoaded: w.loaded, onSweep: w.swept, onError: w.leave,
 		scanNext: true, pageLimit: firstPageItems, lastFound: time.Now(), sweepSoon: !c.drain && !found.wholeShard,
 	}
 	return w
@@ -78,7 +81,7 @@ func (w *shardWorker) run(ctx context.Context) error {
 	reads, stopReads := context.WithCancel(stale.Strong(ctx))
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	writes, stopWrites := context.WithCancel(stale.Strong(context.WithoutCancel(ctx)))
-	defer w.starter.close()
+	defer w.suspects.close()
 	defer w.loop.close()
 	defer stopReads()
 	defer stopWork()
@@ -101,17 +104,23 @@ func (w *shardWorker) run(ctx context.Context) error {
 			stopWork() // the grace is not needed, so the time for the last commits starts now
 		}
 
+		if mayStart {
+			w.suspects.advance(reads, work, writes)
+		}
 		var slot chan<- struct{}
+		untilRetry := minHandOverTime
 		switch {
-		case !mayStart:
-		case w.crashes.suspect(w.buffer.ready[0]):
-			w.starter.startAlone(reads, work, writes)
+		case !mayStart || len(w.buffer.ready) == 0:
+		case w.c.q.opts.Workers == 1 && len(w.buffer.suspects) > 0 && w.buffer.suspects[0].crashes == 0:
+			// One worker keeps the order, and this suspect is ahead of the ready jobs.
+		case now.Before(w.starter.nextTry):
+			untilRetry = w.starter.nextTry.Sub(now)
 		case w.crashes.mustNote(w.buffer.ready[0]):
 			w.keeper.urgent = len(w.buffer.running) < w.c.q.opts.Workers
 		default:
 			slot = w.c.pool.slots
 		}
-		alarm.Reset(min(w.renewIfDue(writes, now), w.commitIfDue(writes, now), w.fetchIfDue(reads, now), minHandOverTime))
+		alarm.Reset(min(w.renewIfDue(writes, now), w.commitIfDue(writes, now), w.fetchIfDue(reads, now), untilRetry))
 
 		select {
 		case slot <- struct{}{}:
@@ -137,7 +146,7 @@ func (w *shardWorker) plan(ctx context.Context, now time.Time) (mayStart bool) {
 		w.leaving, w.exhausted = true, true
 	}
 	holdBack := w.leaving || w.fetcher.paused || wanted && w.handOver.underWay(now, w.buffer.oldestStart(now))
-	return !holdBack && len(w.buffer.ready) > 0 && !w.starter.alone && w.keeper.held(now) && w.batcher.total.bytes < maxBufferBytes
+	return !holdBack && w.keeper.held(now) && w.batcher.total.bytes < maxBufferBytes
 }
 
 // quiet reports whether no handler is running and every result is stored.
@@ -228,7 +237,7 @@ func (w *shardWorker) commitIfDue(ctx context.Context, now time.Time) time.Durat
 	}
 	// Waiting for more results is pointless if nothing more can run until these are stored.
 	starved := len(w.buffer.ready) == 0 && (w.buffer.full() || w.c.drain && len(w.buffer.running) == 0)
-	if wait := w.lastCommit.Add(batchInterval).Sub(now); wait > 0 && !starved && !w.batcher.urgent() && !w.leaving && !w.starter.alone {
+	if wait := w.lastCommit.Add(batchInterval).Sub(now); wait > 0 && !starved && !w.batcher.urgent() && !w.leaving && w.suspects.current == nil {
 		return wait
 	}
 	batch := w.batcher.take()
@@ -240,15 +249,24 @@ func (w *shardWorker) commitIfDue(ctx context.Context, now time.Time) time.Durat
 	return never
 }
 
+func (w *shardWorker) swept() {
+	w.c.tally.add(func(s *Stats) { s.Sweeps++ })
+	w.upkeep.request()
+}
+
 // loaded decides what is to be done with a job that has just been read.
 func (w *shardWorker) loaded(j *job) {
 	switch {
 	case !j.exists():
 		w.save(&result{entry: j.entry, outcome: obsolete})
+	case j.early:
+		w.save(&result{entry: j.entry, outcome: putBack, wakeAt: time.Now().Add(j.due.Sub(j.readTime)), dueFixed: true})
 	case w.c.policy.crashedOut(j.entry):
 		r := &result{entry: j.entry}
 		w.c.policy.giveUp(r, ErrCrashed)
 		w.save(r)
+	case w.crashes.suspect(j):
+		w.buffer.suspects = append(w.buffer.suspects, j)
 	default:
 		w.buffer.makeReady(j)
 	}
@@ -290,13 +308,16 @@ func (w *shardWorker) settleAll(results []*result, err error) {
 func (w *shardWorker) settle(r *result) {
 	j := w.buffer.jobs[r.name]
 	w.buffer.remove(j)
-	w.starter.settled(j)
+	w.suspects.settled(j)
 	if r.verdict == rewritten {
 		w.handleAgain(j, r)
 		return
 	}
 	w.c.tally.count(r)
 	w.fetcher.forget(j.entry)
+	if r.outcome == handled || r.outcome == dead {
+		w.upkeep.noteDeleted(r.name)
+	}
 	somethingLeft := r.current.exists() || r.current.record != nil
 	if delay := time.Until(r.wakeAt); r.verdict == stored && r.outcome.waits() && delay <= shortWait {
 		w.buffer.loadLater(r.name, delay)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,7 +20,8 @@ import (
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
-// maxSingleCommits is how many results a shard worker commits on their own at once.
+// maxSingleCommits is how many results a shard worker commits on their own at once,
+// not counting those that have proved to be blocked.
 const maxSingleCommits = 32
 
 // A resultWriter commits results, and keeps one item's trouble from the others.
@@ -94,10 +96,15 @@ func (w *resultWriter) storeBatch(ctx context.Context, batch []*result) {
 func (w *resultWriter) storeSingle(ctx context.Context, r *result) {
 	err := w.singles.Acquire(ctx, 1)
 	if err == nil {
-		blocked := time.AfterFunc(minCommitTime, func() { w.batchTime.Store(0) })
+		// A commit that is blocked gives up its place, or enough of them would block the rest.
+		release := sync.OnceFunc(func() { w.singles.Release(1) })
+		blocked := time.AfterFunc(minCommitTime, func() {
+			w.batchTime.Store(0)
+			release()
+		})
 		err = w.store(ctx, r)
 		blocked.Stop()
-		w.singles.Release(1)
+		release()
 	}
 	w.done([]*result{r}, err)
 }
@@ -111,7 +118,7 @@ func (w *resultWriter) store(ctx context.Context, r *result) error {
 		}
 		unknown := errors.Is(err, firestorex.ErrOutcomeUnknown)
 		if unknown || refused(err) {
-			current, readErr := w.q.loadOne(ctx, r.name, nil)
+			current, readErr := w.q.loadOne(ctx, r.name, time.Time{})
 			if readErr != nil {
 				return readErr
 			}
@@ -132,7 +139,7 @@ func (w *resultWriter) store(ctx context.Context, r *result) error {
 			}
 		}
 
-		blocked := outage(err) && !retry.Overloaded(err)
+		blocked := outage(err) && !retry.Overloaded(err) && !retry.WasUnsent(err)
 		switch {
 		case unknown && time.Since(start) < w.q.own.Timeout():
 		case len(r.attached.writes) > 0 && (refused(err) || blocked):
@@ -184,7 +191,7 @@ func (w *resultWriter) reload(ctx context.Context, results []*result) (map[strin
 func (r *result) reconcile(current entry) (decided bool) {
 	r.current = current
 	switch gone := !r.sameItem(current); {
-	case r.outcome == obsolete:
+	case r.outcome == obsolete || r.outcome == putBack:
 		r.verdict = skipped
 	case r.uncertain && r.outcome.waits() && current.waiting && current.due.Equal(r.due):
 		r.verdict, r.current = stored, entry{}
@@ -192,7 +199,7 @@ func (r *result) reconcile(current entry) (decided bool) {
 		r.verdict = stored // or else somebody deleted it at that very time, which only Stats could tell
 	case gone:
 		r.verdict = vanished
-	case r.outcome.waits() && r.outcome != starting && current.ordered, r.outcome == dead && r.final:
+	case r.outcome.waits() && r.outcome != starting && current.ordered && !current.early, r.outcome == dead && r.final:
 		current.wait = r.wait
 		r.entry, r.current = current, entry{}
 		return false
