@@ -193,11 +193,10 @@ func (s *Shape) Elem() *Shape {
 	return nil
 }
 
-// ElementKey returns the stored name of the field that is tagged key in the
-// elements of an Array, and whether there is one.
-func (s *Shape) ElementKey() (name string, ok bool) {
-	if s.Kind() == Array && s.Elem().Kind() == Struct {
-		for _, f := range s.Elem().stored().fields.stored {
+// Key returns the stored name of a Struct's field that is tagged key, and whether there is one.
+func (s *Shape) Key() (name string, ok bool) {
+	if s.Kind() == Struct {
+		for _, f := range s.stored().fields.stored {
 			if f.key {
 				return f.name, true
 			}

@@ -68,7 +68,7 @@ func TestShape(t *testing.T) {
 		s := accountField(path)
 		checkEqual(t, path, description{s.Kind(), s.IsText(), s.IsCustom(), s.Nullable()}, want)
 	}
-	key, _ := accountField("members").ElementKey()
+	key, _ := accountField("members").Elem().Key()
 	checkEqual(t, "key", key, "name")
 	checkEqual(t, "names", accountField("members").Elem().FieldNames(), []string{"name", "admin"})
 	checkEqual(t, "stamped", accountShape.Stamped(), [][]string{{"audit", "updated"}})

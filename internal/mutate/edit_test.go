@@ -252,3 +252,44 @@ func randomEdits[E ~struct {
 	}
 	return refusals
 }
+
+func TestValuesThatChangePlaces(t *testing.T) {
+	type person struct {
+		Name string
+		Age  int
+	}
+	type T struct {
+		Owner, Deputy *person           `firestore:",omitempty"`
+		Past          []person          `firestore:",omitempty"`
+		M             map[string]person `firestore:",omitempty"`
+	}
+	const ada, bob = `{'Name':'ada','Age':1,'admin':true}`, `{'Name':'bob','Age':2}`
+	const both, inMap = `{'Owner':` + ada + `,'Deputy':` + bob + `}`, `{'M':{'a':` + ada + `,'b':` + bob + `}}`
+	check(t, both, refused, func(v *T) { v.Owner, v.Deputy = v.Deputy, v.Owner })
+	check(t, both, refused, func(v *T) { v.Owner, v.Deputy = v.Deputy, nil })
+	check(t, both, refused, func(v *T) { v.Owner, v.Deputy = nil, v.Owner })
+	check(t, both, refused, func(v *T) { v.Past, v.Owner = []person{*v.Owner}, &person{Name: "cy"} })
+	check(t, `{'Owner':`+ada+`,'Past':[`+bob+`]}`, refused, func(v *T) { v.Owner, v.Past = &v.Past[0], nil })
+	check(t, inMap, refused, func(v *T) { v.M["a"], v.M["b"] = v.M["b"], v.M["a"] })
+	check(t, inMap, refused, func(v *T) { v.M["b"] = v.M["a"]; delete(v.M, "a") })
+
+	// Edits in place, and moves that have no unknown fields at stake, go through.
+	check(t, both, `{'Owner':{'Name':'a','Age':1,'admin':true},'Deputy':{'Name':'b','Age':2}}`, func(v *T) { v.Owner.Name, v.Deputy.Name = "a", "b" })
+	check(t, `{'Owner':`+bob+`,'Deputy':{'Name':'cy','Age':3},'x':1}`, `{'Deputy':`+bob+`,'Owner':{'Name':'cy','Age':3},'x':1}`,
+		func(v *T) { v.Owner, v.Deputy = v.Deputy, v.Owner })
+	check(t, `{'a':{'N':1,'x':1},'b':{'N':2,'x':2}}`, `{'a':{'N':2,'x':1},'b':{'N':3,'x':2}}`, func(v *map[string]*item) { (*v)["a"].N++; (*v)["b"].N++ })
+}
+
+func TestAKeyIdentifiesAStructOutsideAnArray(t *testing.T) {
+	type T struct{ A, B keyed }
+	const stored = `{'A':{'ID':'a','N':1,'x':1},'B':{'ID':'b','N':1}}`
+	check(t, stored, `{'A':{'ID':'a','N':2,'x':1},'B':{'ID':'b','N':1}}`, func(v *T) { v.A.N++ })
+	check(t, stored, `{'A':{'ID':'c','N':1},'B':{'ID':'b','N':1}}`, func(v *T) { v.A = keyed{"c", 1} })
+	check(t, stored, refused, func(v *T) { v.A, v.B = v.B, v.A })
+	check(t, stored, refused, func(v *T) { v.A, v.B = keyed{"c", 1}, keyed{"a", 2} })
+	check(t, `{'L':[{'ID':'a','N':1,'x':1}],'M':[]}`, refused, func(v *struct{ L, M []keyed }) { v.L, v.M = nil, []keyed{{"a", 2}} })
+}
+
+func TestASecondSpellingOfAFieldStaysWithItsElement(t *testing.T) {
+	check(t, `{'L':[{'N':1},{'N':2,'n':7}]}`, `{'L':[{'N':2,'n':7}]}`, func(v *list[item]) { v.L = v.L[1:] })
+}

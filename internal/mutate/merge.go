@@ -33,10 +33,7 @@ type merger struct {
 	// that the result has to be decoded to see that it means the same as after.
 	unsure bool
 
-	// A value that was removed in one place and added in another has been moved, and
-	// would lose its unknown fields on the way. These two find such a move.
-	removed map[string]string // the path of each that had unknown fields, by fingerprint
-	added   []value
+	moves
 }
 
 // merge returns stored with the changes that lead from before to after, and with
@@ -44,9 +41,7 @@ type merger struct {
 func merge(shape *codec.Shape, stored, before, after fields) (merged fields, unsure bool, err error) {
 	m := merger{document: shape}
 	merged = m.fields(visible(shape), stored, before, after)
-	if len(m.removed) > 0 {
-		m.refuseMoves(m.added)
-	}
+	m.refuseMoves()
 	return merged, m.unsure, m.err
 }
 
@@ -95,13 +90,13 @@ func (m *merger) value(shape *codec.Shape, stored, before, after value) value {
 		return mapOf(m.fields(shape, stored.fields(), before.fields(), nil))
 	case bytes.Equal(stored, after) && equal(before, after):
 		return stored
-	case stored.is(wire.MapKind) && after.is(wire.MapKind) && mayBe(shape, codec.Struct, codec.Map):
+	case stored.is(wire.MapKind) && after.is(wire.MapKind) && mayBe(shape, codec.Struct, codec.Map) && !m.isReplaced(shape, stored, before, after):
 		return mapOf(m.fields(shape, stored.fields(), before.fields(), after.fields()))
 	case stored.is(wire.ArrayKind) && after.is(wire.ArrayKind) && mayBe(shape, codec.Array):
 		return m.array(shape, stored, before, after)
 	case !equal(before, after):
 		m.noteRemoved(shape, stored, before)
-		m.added = append(m.added, after)
+		m.noteAdded(shape, after)
 		return after
 	case stored == nil:
 		return after
@@ -131,7 +126,8 @@ func (m *merger) fields(shape *codec.Shape, stored, before, after fields) fields
 		}
 		for name := range after {
 			if !present[name] {
-				mergeField(nil, name, name, name)
+				_, field, _ := structField(shape, name)
+				mergeField(field, name, name, name)
 			}
 		}
 		return merged
@@ -165,9 +161,10 @@ func (m *merger) isUnique(name string) bool {
 func holdsUnknown(shape *codec.Shape, stored, before value) bool {
 	switch {
 	case stored.is(wire.MapKind) && isStruct(shape):
-		known := before.fields()
-		for storedName, v := range stored.fields() {
-			if name, field, ok := structField(shape, storedName); !ok || holdsUnknown(field, v, known[name]) {
+		all, known := stored.fields(), before.fields()
+		for storedName, v := range all {
+			name, field, ok := structField(shape, storedName)
+			if secondSpelling := name != storedName && all[name] != nil; !ok || secondSpelling || holdsUnknown(field, v, known[name]) {
 				return true
 			}
 		}
@@ -189,42 +186,8 @@ func holdsUnknown(shape *codec.Shape, stored, before value) bool {
 	return false
 }
 
-// noteRemoved records a value that the change took out, along with its unknown fields.
-func (m *merger) noteRemoved(shape *codec.Shape, stored, before value) {
-	if !holdsUnknown(shape, stored, before) {
-		return
-	}
-	if m.removed == nil {
-		m.removed = map[string]string{}
-	}
-	m.removed[before.fingerprint()] = strings.Join(m.path, ".")
-	if !isStruct(shape) { // a part of it may be what was moved
-		parts := before.fields()
-		for name, v := range stored.fields() {
-			m.noteRemoved(elemOf(shape), v, parts[name])
-		}
-		elements := before.elements()
-		for i, v := range stored.elements() {
-			if i < len(elements) {
-				m.noteRemoved(elemOf(shape), v, elements[i])
-			}
-		}
-	}
-}
-
-// refuseMoves refuses the change if one of added, or a part of one, was removed elsewhere.
-func (m *merger) refuseMoves(added []value) {
-	for _, v := range added {
-		if !v.is(wire.MapKind) && !v.is(wire.ArrayKind) {
-			continue
-		}
-		if path, moved := m.removed[v.fingerprint()]; moved {
-			m.refuse(path, "a value was moved to another place, where they would be lost; add them to the type")
-		}
-		m.refuseMoves(v.elements())
-		m.refuseMoves(slices.Collect(maps.Values(v.fields())))
-	}
-}
+// where returns the path of the value in hand.
+func (m *merger) where() string { return strings.Join(m.path, ".") }
 
 func (m *merger) refuse(path, reason string) {
 	if m.err == nil {

@@ -2,7 +2,6 @@ package mutate
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -29,7 +28,7 @@ func (m *merger) array(shape *codec.Shape, stored, before, after value) value {
 			return stored
 		}
 		if slices.ContainsFunc(stored.elements(), func(v value) bool { return v.is(wire.MapKind) }) && holdsUnknown(nil, stored, before) {
-			m.refuse(strings.Join(m.path, "."), "its elements cannot be matched through a custom conversion; add the fields to the type")
+			m.refuse(m.where(), "its elements cannot be matched through a custom conversion; add the fields to the type")
 		}
 		return after
 	}
@@ -48,21 +47,22 @@ func (m *merger) array(shape *codec.Shape, stored, before, after value) value {
 	}
 	if !slices.Contains(a.unknown, true) {
 		a.matchInPlace()
-	} else if key, _ := shape.ElementKey(); !a.match(key) {
-		m.refuse(strings.Join(m.path, "."), "there is no telling which stored element a changed one stands for; "+
+	} else if !a.match(shape.Elem()) {
+		m.refuse(m.where(), "there is no telling which stored element a changed one stands for; "+
 			"tag a field that identifies the elements `firestorex:\"key\"`, or add the fields to the type")
 	}
 
 	merged := make([]value, len(a.after))
 	for i, from := range a.origin {
 		if from == none {
-			merged[i], m.added = a.after[i], append(m.added, a.after[i])
+			merged[i] = a.after[i]
+			m.noteAdded(elem, a.after[i])
 		} else {
 			merged[i] = m.value(elem, a.stored[from], a.before[from], a.after[i])
 		}
 	}
 	for i, kept := range a.kept {
-		if !kept && a.unknown[i] {
+		if !kept {
 			m.noteRemoved(elem, a.stored[i], a.before[i])
 		}
 	}
@@ -107,16 +107,14 @@ func (a *arrayChange) groupBy(id func(value) string) map[string]group {
 // match pairs elements that have the same value in their key field, if they have
 // one, and then those that are equal in every known field. It reports false if
 // unknown fields could end up lost, or on another element.
-func (a *arrayChange) match(key string) (certain bool) {
+func (a *arrayChange) match(elem *codec.Shape) (certain bool) {
 	removed := map[int]bool{} // for certain, since no element has its key any more
-	if key != "" {
-		for _, g := range a.groupBy(func(v value) string { return keyOf(v, key) }) {
-			if len(g.before) == 1 && len(g.after) == 1 {
-				a.pair(g.before[0], g.after[0])
-			}
-			for _, i := range g.before {
-				removed[i] = len(g.after) == 0
-			}
+	for _, g := range a.groupBy(func(v value) string { return keyOf(elem, v) }) {
+		if len(g.before) == 1 && len(g.after) == 1 {
+			a.pair(g.before[0], g.after[0])
+		}
+		for _, i := range g.before {
+			removed[i] = len(g.after) == 0
 		}
 	}
 
@@ -154,13 +152,4 @@ func (a *arrayChange) match(key string) (certain bool) {
 		}
 	}
 	return !edited || !slices.ContainsFunc(byValue, func(i int) bool { return i >= len(a.origin) || a.origin[i] != i })
-}
-
-// keyOf returns the fingerprint of an element's key, or "" if the key is not set.
-func keyOf(element value, key string) string {
-	v := element.fields()[key]
-	if parsed := v.parse(); parsed.Number == 0 && len(parsed.Bytes) == 0 {
-		return ""
-	}
-	return v.fingerprint()
 }
