@@ -132,6 +132,23 @@ func diffDocs(want, got []*firestore.DocumentSnapshot) string {
 		cmp.Comparer(func(a, b *firestore.DocumentRef) bool { return a.Path == b.Path }))
 }
 
+// populate stores a population, and returns the shapes of query on it.
+func populate(t *testing.T, c *firestore.Client, seed uint64) map[string]firestore.Query {
+	put(t, c, population(c, rand.New(rand.NewPCG(seed, 0))))
+	middle := must(c.Collection("c").OrderBy("a", asc).OrderBy(name, asc).Offset(30).Limit(1).Documents(t.Context()).GetAll())[0]
+	return shapes(c, middle)
+}
+
+// inOrderOf returns, for each document of model, the one of docs with the same path in another database.
+func inOrderOf(model, docs []*firestore.DocumentSnapshot) []*firestore.DocumentSnapshot {
+	path := func(d *firestore.DocumentSnapshot) string { return strings.SplitN(d.Ref.Path, "/documents/", 2)[1] }
+	ordered := make([]*firestore.DocumentSnapshot, len(model))
+	for i, m := range model {
+		ordered[i] = docs[slices.IndexFunc(docs, func(d *firestore.DocumentSnapshot) bool { return path(d) == path(m) })]
+	}
+	return ordered
+}
+
 // TestPagesJoinedEqualTheQuery walks each query to its end, back to its start and
 // then at random, with a new size for every page.
 func TestPagesJoinedEqualTheQuery(t *testing.T) {
@@ -140,12 +157,20 @@ func TestPagesJoinedEqualTheQuery(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			srv, c := start(t)
-			put(t, c, population(c, rand.New(rand.NewPCG(seed, 0))))
-			middle := must(c.Collection("c").OrderBy("a", asc).Offset(30).Limit(1).Documents(t.Context()).GetAll())[0]
-			for shape, q := range shapes(c, middle) {
+			queries := populate(t, c, seed)
+			var standard map[string]firestore.Query
+			if srv.Enterprise() {
+				reference := must(firestoretest.Start(nil))
+				t.Cleanup(func() { reference.Close() })
+				standard = populate(t, official(t, reference), seed)
+			}
+			for shape, q := range queries {
 				t.Run(shape, func(t *testing.T) {
 					w := walk{t: t, srv: srv, q: q, rng: rand.New(rand.NewPCG(seed, 1)), page: &cursor.Page{}}
 					w.want = must(q.Documents(t.Context()).GetAll())
+					if srv.Enterprise() { // which gives the SDK's query no order of its own
+						w.want = inOrderOf(must(standard[shape].Documents(t.Context()).GetAll()), w.want)
+					}
 					if len(w.want) < 4 {
 						t.Fatalf("only %d documents match, too few to page", len(w.want))
 					}
