@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -194,4 +197,90 @@ func TestWatchEndsItsStreamOnBreak(t *testing.T) {
 	case <-time.After(time.Minute):
 		t.Error("the stream is still open")
 	}
+}
+
+func TestWatchOutlastsRefusalsThatPass(t *testing.T) {
+	refuse := func(code codes.Code) firestoretest.Fault { return firestoretest.Reject(code).On(firestoretest.Listen) }
+	for name, faults := range map[string][]firestoretest.Fault{
+		"credentials that expire":    {refuse(codes.Unauthenticated).For(10 * time.Second)},
+		"throttling after an outage": {refuse(codes.Unavailable).For(50 * time.Second), refuse(codes.ResourceExhausted).For(80 * time.Second)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onFakeClock(t, func(t *testing.T, d *depot) {
+				next := followParcels(t, d.Find().Watch(t.Context()))
+				_ = next(":")
+				for _, fault := range faults {
+					d.srv.Inject(fault)
+				}
+				d.srv.ResetConnections()
+				d.put(map[string]parcel{"a": {}})
+				_ = next("a: +a@0")
+
+				d.srv.Inject(refuse(codes.Unauthenticated))
+				d.srv.ResetConnections()
+				if err := next(":"); status.Code(err) != codes.Unauthenticated {
+					t.Errorf("a refusal that lasts gave %v", err)
+				}
+			})
+		})
+	}
+}
+
+func TestWatchOfAnEmptyListEndsWhenTheClientCloses(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, d *depot) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		next := followParcels(t, d.Where("n", "in", []int{}).Watch(ctx))
+		_ = next(":")
+		d.client.Close()
+		if err := next(":"); status.Code(err) != codes.Canceled {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+// Writers move documents between the parts of a split query and across its limit, while streams
+// are cut. The changes must lead from each snapshot to the next, and the last must equal a List.
+func TestWatchAgreesWithListThroughCutStreams(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, d *depot) {
+		random := rand.New(rand.NewPCG(3, 4))
+		q := d.Where("n", "in", upTo(100)).OrderBy("n", firestore.Desc).LimitToLast(8)
+		d.srv.Inject(firestoretest.Cut(40).On(firestoretest.Listen).Chance(0.8))
+		ctx, cancel := context.WithCancel(t.Context())
+		var seen []firestorex.Doc[parcel]
+		var watcher sync.WaitGroup
+		watcher.Go(func() {
+			for snapshot, err := range q.Watch(ctx) {
+				if err != nil {
+					return
+				}
+				versions := map[string]firestorex.Version{}
+				for _, doc := range seen {
+					versions[doc.ID] = doc.Version
+				}
+				for _, c := range snapshot.Changes {
+					if versions[c.Doc.ID] = c.Doc.Version; c.Kind == firestore.DocumentRemoved {
+						delete(versions, c.Doc.ID)
+					}
+				}
+				if seen = snapshot.Docs; len(seen) != len(versions) || slices.ContainsFunc(seen, func(doc firestorex.Doc[parcel]) bool { return versions[doc.ID] != doc.Version }) {
+					t.Errorf("the changes lead to %v, and the snapshot holds %s", versions, docIDs(seen))
+				}
+			}
+		})
+		for i := range 200 {
+			if id := fmt.Sprint(random.IntN(30)); random.IntN(5) == 0 {
+				d.remove(id)
+			} else {
+				putDoc(t, d.Repo, id, parcel{N: random.Int64N(120)})
+			}
+			if time.Sleep(time.Millisecond); i%50 == 49 {
+				time.Sleep(30 * time.Second)
+				synctest.Wait()
+				wantListed(ctx, t, q, docIDs(seen))
+			}
+		}
+		cancel()
+		watcher.Wait()
+	})
 }

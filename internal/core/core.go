@@ -98,6 +98,9 @@ func (c *Client) Backoff() retry.Loop { return c.transport.Policy.Loop() }
 // Timeout returns Config.Timeout, or its default.
 func (c *Client) Timeout() time.Duration { return c.transport.Policy.Timeout() }
 
+// Closed returns a channel that is closed when the client is.
+func (c *Client) Closed() <-chan struct{} { return c.transport.Policy.Closed() }
+
 // Ramp returns the pacer of bulk writes that all collections with this ID share.
 func (c *Client) Ramp(collectionID string) Pacer { return c.transport.Ramps.Of(collectionID) }
 

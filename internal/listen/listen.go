@@ -82,19 +82,31 @@ type listener struct {
 	targets []*pb.Target
 	view    *view
 	backoff retry.Loop
+	outage  bool // the last stream failed because the service was unreachable
 }
 
 // wait blocks until it is time to replace a stream that failed with err. It returns
 // an error if there is to be no other.
 func (l *listener) wait(ctx context.Context, err error) error {
-	end := l.backoff.Wait(ctx, err)
+	code := status.Code(err)
+	outage := code == codes.Unavailable || code == codes.DeadlineExceeded
+	if l.outage && !outage {
+		l.backoff.Renew() // the time that refusals may last begins only now
+	}
+	l.outage = outage
+	failure := err
+	if code == codes.Unauthenticated && l.view.started {
+		// The credentials were good, and a stream outlives its token. A new stream gets a new one.
+		failure = core.Errorf(codes.Aborted, "%w", err)
+	}
+	end := l.backoff.Wait(ctx, failure)
 	switch {
 	case end == nil || ctx.Err() != nil || errors.Is(end, retry.ErrClosed):
 		return end
-	case !retry.Transient(err):
+	case !retry.Transient(failure):
 		return fmt.Errorf("the server refused the listener: %w", err)
-	case status.Code(err) != codes.Unavailable && status.Code(err) != codes.DeadlineExceeded:
-		return fmt.Errorf("the server keeps refusing the listener: %w", end)
+	case !outage:
+		return core.Errorf(code, "the server keeps refusing the listener: %w", end)
 	}
 	l.backoff.Progress()
 	select {

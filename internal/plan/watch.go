@@ -11,6 +11,7 @@ import (
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/listen"
 	"github.com/firestorex/firestorex/internal/query"
+	"github.com/firestorex/firestorex/internal/retry"
 )
 
 // Results are all of a query's results at one time.
@@ -29,8 +30,12 @@ func (p *Plan) Watch(ctx context.Context) iter.Seq2[Results, error] {
 		w := &watcher{order: sorter{plan: forward}, parts: forward.Parts()}
 		if len(w.parts) == 0 {
 			if yield(Results{}, nil) {
-				<-ctx.Done()
-				yield(Results{}, Explain(ctx, nil))
+				select {
+				case <-ctx.Done():
+					yield(Results{}, Explain(ctx, nil))
+				case <-p.Client.Closed():
+					yield(Results{}, retry.ErrClosed)
+				}
 			}
 			return
 		}

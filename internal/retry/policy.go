@@ -32,6 +32,9 @@ func NewPolicy(timeout time.Duration, closed <-chan struct{}) *Policy {
 // Timeout returns the bound on time without progress.
 func (p *Policy) Timeout() time.Duration { return cmp.Or(p.timeout, DefaultTimeout) }
 
+// Closed returns the channel that was given to [NewPolicy].
+func (p *Policy) Closed() <-chan struct{} { return p.closed }
+
 // TimeoutIsDefault reports whether the user left the timeout unset. It then never
 // ends a call that the official SDK would let go on.
 func (p *Policy) TimeoutIsDefault() bool { return p.timeout == 0 }
