@@ -28,7 +28,7 @@
 // # Store and load Go values
 //
 // A [Repo] is a collection of one type. It checks every ID before it is used,
-// and reports [ErrNotFound] and [ErrConflict].
+// and reports [ErrNotFound] and [ErrConflict]. [Sub] gives each tenant its own.
 //
 //	users, err := firestorex.NewRepo[User](client, "users")
 //	added, err := users.Add(ctx, User{Name: "Ada"})
@@ -48,15 +48,20 @@
 //	})
 //
 // Where the read and the write lie in different requests, hand out the document's
-// [Version] and use [Repo.Replace]. For several documents, use [Repo.In] inside
-// [Client.RunTransaction].
+// [Version] and use [Repo.Patch] or [Repo.Replace]. For several documents, use
+// [Repo.In] inside [Client.RunTransaction].
 //
 // # List documents
 //
-// [Repo.Page] serves a query a page at a time, with tokens that are safe to give
-// to clients. [Repo.All] streams any number of results, and [Repo.Count] counts
-// them. Package [github.com/firestorex/firestorex/cursor] does the same with
-// plain snapshots.
+// A [Query] is checked against the repository's type, so a misspelled field is an
+// error and not an empty list:
+//
+//	top, err := users.Where("points", ">", 100).Limit(10).List(ctx)
+//
+// [Query.Page] serves it a page at a time, with tokens that are safe to give to
+// clients. [Query.All] streams any number of results, [Query.Count] counts them, and
+// [Query.Watch] follows their changes. Package [github.com/firestorex/firestorex/cursor]
+// pages and streams the SDK's own queries.
 //
 // # Make reads faster
 //

@@ -21,7 +21,8 @@ import (
 // at any depth, unless f removes the map or the element that holds them. If elements of
 // an array have such fields, and there is no telling which element became which, Mutate
 // fails with FAILED_PRECONDITION. To tell it, tag the field that identifies an element
-// `firestorex:"key"`.
+// `firestorex:"key"`. It also fails if f moves a value with such fields to another field,
+// map key or array, or moves another value over it.
 //
 // The read is never stale. A serverTimestamp field that f leaves zero, and a field tagged
 // `firestorex:"updatedAt"`, get the server's time of that read.
@@ -59,9 +60,10 @@ func (r *Repo[T]) Upsert(ctx context.Context, id string, f func(*T) error) (Doc[
 
 // change applies a change to a document atomically, and returns the result.
 func (r *Repo[T]) change(ctx context.Context, id string, change mutate.Change) (Doc[T], error) {
-	stored, err := sharedCallsOf(r.core).mutations.Do(ctx, r.coll.Path+"/"+id, change)
+	name := r.coll.Path + "/" + id
+	stored, err := sharedCallsOf(r.core).mutations.Do(ctx, name, change)
 	if err != nil {
-		return Doc[T]{}, err
+		return Doc[T]{}, withoutIDs(err, name)
 	}
 	return r.decodeWritten(stored)
 }

@@ -7,6 +7,7 @@ import (
 	"iter"
 
 	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/paging"
 	"github.com/firestorex/firestorex/internal/plan"
+	"github.com/firestorex/firestorex/internal/query"
 )
 
 // MaxList is the most results that [Query.List] returns for a query with no Limit.
@@ -74,6 +76,9 @@ func (q Query[T]) List(ctx context.Context) ([]Doc[T], error) {
 //
 // A document that does not fit T yields its ID and an error that matches [ErrDecode],
 // and the loop may go on to the next. Any other error is the last thing yielded.
+//
+// In a transaction, a result that the loop has already written is yielded as that write
+// left it, or is skipped if it was deleted.
 func (q Query[T]) All(ctx context.Context) iter.Seq2[Doc[T], error] { return q.repo.all(ctx, q.plan) }
 
 // First returns the first result. If there is none the error matches [ErrNotFound].
@@ -160,15 +165,28 @@ func (r *Repo[T]) all(ctx context.Context, newPlan func() (*plan.Plan, error)) i
 			return
 		}
 		for row, err := range p.Rows(ctx) {
+			if err == nil && p.Read.Tx != nil && hasWritten(p.Read.Tx, row.Name) {
+				row.Doc, err = r.asWritten(p, row.Name)
+			}
 			if err != nil {
 				yield(Doc[T]{}, r.queryError(err))
 				return
 			}
-			if !yield(r.decodeResult(p, row)) {
+			if row.Doc != nil && !yield(r.decodeResult(p, row)) {
 				return
 			}
 		}
 	}
+}
+
+// asWritten returns a result of p that its transaction has written since p began, as
+// that write left it, or nil if it was deleted. The server's copy does not show the write.
+func (r *Repo[T]) asWritten(p *plan.Plan, name string) (*pb.Document, error) {
+	stored, err := r.In(p.Read.Tx.SDK()).read([]string{name})
+	if err != nil || stored[0] == nil {
+		return nil, err
+	}
+	return query.Project(stored[0], p.Query.GetSelect()), nil
 }
 
 func (r *Repo[T]) page(ctx context.Context, pager *cursor.Pager, p *plan.Plan, size int, token string) (Page[T], error) {

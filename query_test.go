@@ -512,3 +512,31 @@ func TestNearest(t *testing.T) {
 		t.Errorf("found %+v, %v; want one result with only the field that was selected", found, err)
 	}
 }
+
+func TestTotalsLeaveOutWhatAListDoes(t *testing.T) {
+	onBothEditions(t, func(t *testing.T, srv *firestoretest.Server) {
+		client := srv.Client(t)
+		repo := repoAt[map[string]int](t, client, "sparse")
+		setAll(t, client, repo, map[string]map[string]int{"both": {"a": 5, "b": 1, "n": 1}, "no a": {"b": 1, "n": 10}, "no b": {"a": 5, "n": 100}})
+		q := repo.Find(firestorex.Or(firestorex.Where("a", ">", 1), firestorex.Where("b", "==", 1)))
+		wantListed(t.Context(), t, q, "both no b")
+		count, countErr := q.Count(t.Context())
+		if sum, err := q.SumInt(t.Context(), "n"); count != 2 || sum != 101 || errors.Join(countErr, err) != nil {
+			t.Errorf("Count = %d, %v, and SumInt = %d, %v", count, countErr, sum, err)
+		}
+	})
+}
+
+func TestAPartOfASplitQueryReadsNoMoreThanTheLimit(t *testing.T) {
+	t.Parallel()
+	parcels := map[string]parcel{}
+	for i := range 250 {
+		parcels[fmt.Sprint(i)] = parcel{}
+	}
+	d := newDepot(t, parcels)
+	const parts, limit = 100, 110 // with this many parts, each reads pages of 100
+	docs, err := d.Where("n", "in", upTo(30*parts)).Limit(limit).List(t.Context())
+	if reads := d.srv.Usage().Reads; err != nil || len(docs) != limit || reads > limit+parts {
+		t.Errorf("listed %d documents in %d reads: %v", len(docs), reads, err)
+	}
+}

@@ -3,6 +3,8 @@ package firestorex
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
@@ -106,5 +108,47 @@ func (r *Repo[T]) writeError(write *pb.Write, err error) error {
 	if core.PreconditionFailed(err) {
 		return r.unmet(write.GetCurrentDocument(), err)
 	}
-	return err
+	return withoutIDs(err, wire.Target(write))
+}
+
+// commitError returns the error of a transaction whose commit failed with err. One that
+// wrote only through the SDK keeps the server's text, as it would with the SDK.
+func commitError(tx *core.Tx, err error) error {
+	var byRepo bool
+	if withTxDocs(tx, func(docs *txDocs) { byRepo = docs.byRepo }); !byRepo {
+		return err
+	}
+	var names, collections []string
+	for _, write := range tx.Writes() {
+		if names = append(names, wire.Target(write)); write.GetCurrentDocument() != nil {
+			collections = append(collections, wire.CollectionID(wire.Target(write)))
+		}
+	}
+	if !core.PreconditionFailed(err) {
+		return withoutIDs(err, names...)
+	}
+	cause := "changed after the version that the transaction requires"
+	if errors.Is(err, ErrNotFound) {
+		cause = "that the transaction changes was not found"
+	} else if status.Code(err) == codes.AlreadyExists {
+		cause = "that the transaction creates already exists"
+	}
+	slices.Sort(collections)
+	return core.Also(status.Errorf(status.Code(err), "firestorex: %s: a document %s", strings.Join(slices.Compact(collections), " or "), cause), err)
+}
+
+// withoutIDs takes the full names of documents out of the text of err, which may be nil.
+func withoutIDs(err error, names ...string) error {
+	if err == nil {
+		return nil
+	}
+	text := err.Error()
+	slices.Sort(names)
+	for _, name := range slices.Backward(names) { // so that a name comes before those that it begins with
+		text = strings.ReplaceAll(text, name, wire.CollectionID(name)+"/...")
+	}
+	if text == err.Error() {
+		return err
+	}
+	return core.Also(core.Errorf(status.Code(err), "firestorex: %s", text), err)
 }

@@ -137,7 +137,7 @@ var errUnanswered = status.Error(codes.Internal, "firestorex: the server's reply
 
 // GetMany reads documents from one snapshot in one round trip. They come in the
 // order of ids, and those that do not exist are left out. If some do not fit T, it
-// returns the others, and an error that holds a [DecodeError] for each of those.
+// returns the others, and an error from which [DecodeErrors] tells which they were.
 func (r *Repo[T]) GetMany(ctx context.Context, ids ...string) ([]Doc[T], error) {
 	return r.getMany(ids, func(names []string) ([]*pb.Document, error) {
 		opts := r.readOptions()
@@ -165,23 +165,11 @@ func (r *Repo[T]) getMany(ids []string, read func(names []string) ([]*pb.Documen
 	if err != nil {
 		return nil, err
 	}
-	return r.decodeAll(stored)
-}
-
-// decodeAll converts the documents that are not nil and fit T. Its error joins
-// those of the documents that do not fit.
-func (r *Repo[T]) decodeAll(stored []*pb.Document) ([]Doc[T], error) {
-	docs := make([]Doc[T], 0, len(stored))
-	var misfits []error
-	for _, s := range stored {
-		if s == nil {
-			continue
-		}
-		if doc, err := r.decode(s); err != nil {
-			misfits = append(misfits, err)
-		} else {
-			docs = append(docs, doc)
+	list := docList[T]{docs: make([]Doc[T], 0, len(stored))}
+	for _, doc := range stored {
+		if doc != nil {
+			list.add(r.decode(doc))
 		}
 	}
-	return docs, errors.Join(misfits...)
+	return list.docs, list.misfits.orNil()
 }

@@ -230,7 +230,7 @@ func (t *TxRepo[T]) write(write *pb.Write, err error) error {
 		write.CurrentDocument = nil // the read's lock keeps the version as it is
 	}
 	withTxDocs(tx, func(docs *txDocs) {
-		if docs.get(name).fails(condition) {
+		if docs.byRepo = true; docs.get(name).fails(condition) {
 			err = t.repo.unmet(condition)
 		} else if err = t.repo.writeError(write, client.TxWrite(tx, write)); err == nil && client.IsRouted() {
 			// The route may have made other writes, to other names, in place of this one.

@@ -26,6 +26,7 @@ type txDocs struct {
 	byName   map[string]*txDoc
 	followed int       // how many of the attempt's writes are accounted for
 	readTime time.Time // of the latest get, or zero
+	byRepo   bool      // a TxRepo has made one of the writes
 }
 
 // A txDoc is one document of a transaction.
@@ -50,6 +51,12 @@ func withTxDocs(tx *core.Tx, f func(*txDocs)) {
 // read again. A query's result must not come here if it has only some of the fields.
 func rememberRead(tx *core.Tx, doc *pb.Document) {
 	withTxDocs(tx, func(docs *txDocs) { docs.get(doc.GetName()).read(doc) })
+}
+
+// hasWritten reports whether tx has a write to the document with this full name.
+func hasWritten(tx *core.Tx, name string) (written bool) {
+	withTxDocs(tx, func(docs *txDocs) { written = docs.byName[name] != nil && len(docs.byName[name].results) > 0 })
+	return written
 }
 
 func (s *txDocs) get(name string) *txDoc {

@@ -215,3 +215,48 @@ func TestTxRepoGivesVersionsAfterTheCommit(t *testing.T) {
 	wantRepoError(t, errOf(last.Version("deleted")), firestorex.ErrNotFound, codes.NotFound)
 	wantRepoError(t, errOf(last.Version("untouched")), nil, codes.InvalidArgument)
 }
+
+func TestAQueryGivesNoCopyThatItsTransactionHasSuperseded(t *testing.T) {
+	t.Parallel()
+	repo, client, _ := repoOf[wallet](t)
+	for _, q := range []firestore.Query{repo.Query(), repo.Query().Select("balance")} {
+		setAll(t, client, repo, map[string]wallet{"a": {Balance: 1}, "b": {Balance: 2}, "c": {Balance: 3}})
+		var seen []firestorex.Doc[wallet]
+		err := inTx(t, client, repo, func(in *firestorex.TxRepo[wallet]) error {
+			seen = nil
+			for doc, err := range in.All(q) {
+				if seen = append(seen, doc); err == nil && doc.ID == "a" {
+					err = errors.Join(in.Delete("b"), in.Update("c", firestore.Update{Path: "balance", Value: 30}))
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil || !cmp.Equal(balances(seen), []int{1, 30}) {
+			t.Errorf("the loop saw the balances %v: %v", balances(seen), err)
+		}
+	}
+}
+
+func TestATransactionThatHasEndedTakesNoWrite(t *testing.T) {
+	t.Parallel()
+	repo, client, _ := repoOf[wallet](t)
+	stored := putDoc(t, repo, "a", wallet{})
+	for _, result := range []error{nil, context.Canceled} {
+		var last *firestorex.TxRepo[wallet]
+		err := inTx(t, client, repo, func(in *firestorex.TxRepo[wallet]) error {
+			last = in
+			return errors.Join(errOf(in.Get("a")), result)
+		})
+		if !errors.Is(err, result) {
+			t.Fatal(err)
+		}
+		wantRepoError(t, last.Set("a", wallet{Balance: 1}), nil, codes.FailedPrecondition)
+		wantRepoError(t, errOf(last.Mutate("a", deposit(1))), nil, codes.FailedPrecondition)
+		if version, err := last.Version("a"); (version == stored.Version) != (result == nil) {
+			t.Errorf("after a transaction that only read and gave %v, Version = %q, %v", result, version, err)
+		}
+	}
+}

@@ -23,5 +23,17 @@ func (c *Client) RunTransaction(ctx context.Context, f func(context.Context, *fi
 	if f == nil {
 		return status.Error(codes.InvalidArgument, "firestorex: the transaction's function is nil")
 	}
-	return c.core.RunTransaction(ctx, func(ctx context.Context, tx *core.Tx) error { return f(ctx, tx.SDK()) }, opts...)
+	var finished *core.Tx // the last attempt, if f returned nil in it
+	err := c.core.RunTransaction(ctx, func(ctx context.Context, tx *core.Tx) error {
+		finished = nil
+		err := f(ctx, tx.SDK())
+		if err == nil {
+			finished = tx
+		}
+		return err
+	}, opts...)
+	if err != nil && finished != nil {
+		return commitError(finished, err)
+	}
+	return err
 }

@@ -3,9 +3,11 @@ package core
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/transport"
@@ -21,7 +23,8 @@ type Tx struct {
 	id     []byte
 	state  sync.Map // see [TxState]
 	notes  *sdk.TxNotes
-	runner *shared // whose RunTransaction runs the attempt, or nil
+	runner *shared     // whose RunTransaction runs the attempt, or nil
+	ended  atomic.Bool // that RunTransaction has taken the attempt's writes, or dropped them
 }
 
 // Tx returns the running attempt of tx, whichever client of c's database runs it.
@@ -53,6 +56,9 @@ func (t *Tx) SDK() *firestore.Transaction { return t.sdk }
 // Write adds a write, which may be packed. Its result will have the index
 // len(t.Writes())-1 in [Tx.Committed].
 func (t *Tx) Write(w *pb.Write) error {
+	if t.ended.Load() || t.Committed() != nil {
+		return Errorf(codes.FailedPrecondition, "firestorex: the transaction has ended; make its writes inside its function")
+	}
 	return sdk.AddWrite(t.sdk, t.client.sdk.Doc(wire.Relative(wire.Target(w))), w)
 }
 
@@ -85,6 +91,7 @@ func (c *Client) RunTransaction(ctx context.Context, f func(context.Context, *Tx
 	err := c.transport.Transactions.Run(ctx, options, func(ctx context.Context, attempt *txn.Attempt) error {
 		return sdk.RunOnce(ctx, c.sdk, attempt.ID(), func(ctx context.Context, tx *firestore.Transaction) error {
 			if last, own = c.Tx(tx); own == nil {
+				defer last.ended.Store(true)
 				own = c.runUnique(ctx, last, f)
 			}
 			return own

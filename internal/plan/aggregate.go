@@ -87,9 +87,13 @@ func filtersByName(f *pb.StructuredQuery_Filter) bool {
 }
 
 // aggregationOrder returns the orders that the caller gave or that a cursor has a value
-// for. The implied ones do not change an aggregation's answer, on any edition.
+// for. The implied ones matter only with an OR, where a document can match without a field
+// that an inequality tests. A list leaves it out, because of that field's order.
 func (p *Plan) aggregationOrder() []*pb.StructuredQuery_Order {
 	n := max(p.explicit, len(p.Query.GetStartAt().GetValues()), len(p.Query.GetEndAt().GetValues()))
+	if query.HasOr(p.Query.GetWhere()) {
+		n = max(n, len(p.Query.GetOrderBy())-1) // all but the name
+	}
 	return p.Query.GetOrderBy()[:min(n, len(p.Query.GetOrderBy()))]
 }
 

@@ -8,6 +8,7 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
@@ -56,8 +57,8 @@ func (p *Plan) eachPart(ctx context.Context, n int, read func(ctx context.Contex
 // A partReader holds the page of one part that the merge has reached. No stream
 // stays open between pages, so there may be more parts than a connection has streams.
 type partReader struct {
-	query    *pb.StructuredQuery
-	page     core.Page // without the documents that the merge has taken
+	query    *pb.StructuredQuery // for what lies after page
+	page     core.Page           // without the documents that the merge has taken
 	position []*pb.Value
 }
 
@@ -76,7 +77,9 @@ func (p *Plan) mergeInto(ctx context.Context, parts []*pb.StructuredQuery, yield
 		r.page, err = p.Client.FirstPage(ctx, p.Parent, r.query, &core.ScanOptions{
 			ReadOptions: opts, PageSize: max(mergeDocs/len(parts), minPartPage), PageBytes: mergeBytes / len(parts),
 		})
-		r.query.StartAt = r.page.End
+		if r.query.StartAt = r.page.End; r.query.GetLimit() != nil {
+			r.query.Limit = wrapperspb.Int32(r.query.GetLimit().GetValue() - int32(len(r.page.Docs)))
+		}
 		return err
 	}
 	opts, err := p.eachPart(ctx, len(parts), func(ctx context.Context, i int, opts core.ReadOptions) (time.Time, error) {

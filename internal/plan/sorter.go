@@ -55,7 +55,7 @@ func (s *sorter) findsByOtherEnding(ctx context.Context, position []*pb.Value, l
 	changed[long] = lengthen(position[long])
 	for _, part := range parts {
 		probe := query.Copy(part)
-		probe.StartAt, probe.EndAt = &pb.Cursor{Values: changed, Before: true}, &pb.Cursor{Values: changed}
+		probe.StartAt, probe.EndAt, probe.Limit = &pb.Cursor{Values: changed, Before: true}, &pb.Cursor{Values: changed}, nil
 		page, err := s.plan.Client.FirstPage(ctx, s.plan.Parent, probe, &core.ScanOptions{ReadOptions: opts, PageSize: 1})
 		if err != nil || len(page.Docs) > 0 {
 			return err == nil, err

@@ -49,6 +49,11 @@ func MatchesNothing(f *pb.StructuredQuery_Filter) bool {
 	return isOr(f) && len(f.GetCompositeFilter().GetFilters()) == 0
 }
 
+// HasOr reports whether f is an OR or holds one.
+func HasOr(f *pb.StructuredQuery_Filter) bool {
+	return isOr(f) || slices.ContainsFunc(f.GetCompositeFilter().GetFilters(), HasOr)
+}
+
 func isOr(f *pb.StructuredQuery_Filter) bool {
 	return f.GetCompositeFilter().GetOp() == pb.StructuredQuery_CompositeFilter_OR
 }
