@@ -2,15 +2,24 @@ package wire
 
 import (
 	"reflect"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 )
 
-// Assign makes dst a copy of src that shares what src's fields point to. Both must
-// be of one generated type. Assigning the whole struct misses no field that a
-// later SDK adds, and keeps the bytes of a packed document.
+// Assign makes dst a copy of src that shares what src's fields point to, and the
+// bytes of a packed document. Both must be of one generated type.
+//
+// It leaves out the unexported fields, since proto.Marshal writes to those, and
+// another goroutine may be sending src.
 func Assign(dst, src proto.Message) {
-	reflect.ValueOf(dst).Elem().Set(reflect.ValueOf(src).Elem())
+	to, from := reflect.ValueOf(dst).Elem(), reflect.ValueOf(src).Elem()
+	for i := range to.NumField() {
+		if field := to.Field(i); field.CanSet() {
+			field.Set(from.Field(i))
+		}
+	}
+	dst.ProtoReflect().SetUnknown(slices.Clip(src.ProtoReflect().GetUnknown()))
 }
 
 // Shallow returns a copy of m that shares what m's fields point to.
