@@ -183,7 +183,11 @@ func (r *Repo[T]) delete(ctx context.Context, id string, condition *pb.Precondit
 
 // put stores v whole, and returns what a read would.
 func (r *Repo[T]) put(ctx context.Context, id string, v *T, condition *pb.Precondition, opts *core.CommitOptions) (Doc[T], error) {
-	write, err := r.encodeSet(id, v, condition)
+	var values *codec.Codec
+	write, err := r.encode(id, condition, func(name string) (*pb.Write, error) {
+		values = r.core.Codec().ForOneWrite()
+		return values.Set(name, v)
+	})
 	if err != nil {
 		return Doc[T]{}, err
 	}
@@ -192,7 +196,7 @@ func (r *Repo[T]) put(ctx context.Context, id string, v *T, condition *pb.Precon
 		return Doc[T]{}, err
 	}
 	if stored, err := codec.Written(write, result); err == nil {
-		if doc, err := r.decode(stored); err == nil {
+		if doc := describe[T](stored); values.Unmarshal(stored, &doc.Data) == nil {
 			return doc, nil
 		}
 	}

@@ -1,6 +1,9 @@
 package codec_test
 
 import (
+	"runtime"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -64,4 +67,23 @@ func BenchmarkOrder(b *testing.B) {
 	run("Unmarshal", func() { must(0, codec.Unmarshal(doc, new(order))) })
 	run("Unmarshal a map", func() { must(0, codec.Unmarshal(doc, new(object))) })
 	run("DataTo", func() { must(0, sdkDecode(doc, new(order))) })
+}
+
+// It is not parallel either.
+func TestALargeDocumentIsCopiedOnceOnItsWayThereAndBack(t *testing.T) {
+	const size = 900_000
+	v := boxed(slices.Repeat([]string{strings.Repeat("x", size/30)}, 30))
+	var before, after runtime.MemStats
+	var back box[[]string]
+	runtime.ReadMemStats(&before)
+	c := defaultCodec.ForOneWrite()
+	must(0, c.Unmarshal(must(codec.Written(must(c.Set(docName, v)), nil)), &back))
+	runtime.ReadMemStats(&after)
+	if n := after.TotalAlloc - before.TotalAlloc; n > size*3/2 {
+		t.Errorf("a document of %d bytes took %d", size, n)
+	}
+	checkEqual(t, "decoded", back, v)
+
+	other := boxed([]string{strings.Repeat("y", size/30)})
+	checkReads(t, c, document(other), other)
 }

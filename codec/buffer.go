@@ -2,6 +2,7 @@ package codec
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -20,52 +21,115 @@ const (
 	geoLongitude  protowire.Number = 2
 )
 
+// longString is the length from which a string is worth the trouble of not copying it.
+const longString = 256
+
 // A buffer holds protobuf wire bytes as they are written. The methods that are
 // named after a kind of value append the content of one Value message.
-type buffer struct{ bytes []byte }
-
-// open starts a field that holds a message, and returns where the message starts.
-// Its length is not yet known, so one byte is left for it. The number is below 16.
-func (b *buffer) open(number protowire.Number) int {
-	b.bytes = append(b.bytes, byte(protowire.EncodeTag(number, protowire.BytesType)), 0)
-	return len(b.bytes)
+//
+// A message's length comes before it, but is known only after it. To make room for
+// a long length would move a large document once for each level that it nests. So
+// long lengths, and long strings too, wait in a list until [buffer.since] copies
+// everything to its place, once.
+type buffer struct {
+	bytes      []byte
+	insertions []insertion // in the order of their places
+	inserted   int         // how many bytes the insertions add
 }
 
-// close fills in the length of the message at start, and moves the message along
-// if its length takes more than the one byte.
-func (b *buffer) close(start int) {
-	if length := len(b.bytes) - start; length < 0x80 {
-		b.bytes[start-1] = byte(length)
+// An insertion is a length of 128 or more, which replaces the byte at an index of
+// the buffer. If it is the length of a long string, that string follows it.
+type insertion struct {
+	at, length int
+	text       string
+}
+
+func (in insertion) addedBytes() int {
+	return protowire.SizeVarint(uint64(in.length)) - 1 + len(in.text)
+}
+
+// A position is a point in a buffer.
+type position struct{ bytes, insertions, inserted int }
+
+func (b *buffer) position() position { return position{len(b.bytes), len(b.insertions), b.inserted} }
+
+// sizeSince returns how many wire bytes were written after p.
+func (b *buffer) sizeSince(p position) int { return len(b.bytes) - p.bytes + b.inserted - p.inserted }
+
+// since returns a copy of the wire bytes that were written after p. Every message
+// that was opened after p must be closed.
+func (b *buffer) since(p position) []byte {
+	out, from := make([]byte, 0, b.sizeSince(p)), p.bytes
+	for _, in := range b.insertions[p.insertions:] {
+		out = append(out, b.bytes[from:in.at]...)
+		out = append(protowire.AppendVarint(out, uint64(in.length)), in.text...)
+		from = in.at + 1
+	}
+	return append(out, b.bytes[from:]...)
+}
+
+// An encodedString is a long string, and its copy among the wire bytes.
+type encodedString struct {
+	text   string
+	copied []byte
+}
+
+// longStrings returns the long strings in encoded, which is a copy of the whole buffer, in order.
+func (b *buffer) longStrings(encoded []byte) (found []encodedString) {
+	added := 0
+	found = make([]encodedString, 0, len(b.insertions)/2) // the Value around each has a long length too
+	for _, in := range b.insertions {
+		if added += in.addedBytes(); in.text != "" {
+			end := in.at + 1 + added
+			found = append(found, encodedString{in.text, encoded[end-len(in.text) : end]})
+		}
+	}
+	return found
+}
+
+// rewind takes back what was written after p.
+func (b *buffer) rewind(p position) {
+	clear(b.insertions[p.insertions:]) // so that a pooled buffer keeps no string alive
+	b.bytes, b.insertions, b.inserted = b.bytes[:p.bytes], b.insertions[:p.insertions], p.inserted
+}
+
+// insert adds an insertion that lies before everything written after p.
+func (b *buffer) insert(p position, in insertion) {
+	b.insertions = slices.Insert(b.insertions, p.insertions, in)
+	b.inserted += in.addedBytes()
+}
+
+// open starts a field that holds a message, leaves one byte for its length, and
+// returns where the message starts. The number is below 16.
+func (b *buffer) open(number protowire.Number) position {
+	b.bytes = append(b.bytes, byte(protowire.EncodeTag(number, protowire.BytesType)), 0)
+	return b.position()
+}
+
+// close fills in the length of the message at start.
+func (b *buffer) close(start position) {
+	if length := b.sizeSince(start); length < 0x80 {
+		b.bytes[start.bytes-1] = byte(length)
 	} else {
-		b.closeLong(start)
+		b.insert(start, insertion{at: start.bytes - 1, length: length})
 	}
 }
 
-func (b *buffer) closeLong(start int) {
-	length := len(b.bytes) - start
-	extra := protowire.SizeVarint(uint64(length)) - 1
-	b.bytes = append(b.bytes, make([]byte, extra)...)
-	copy(b.bytes[start+extra:], b.bytes[start:])
-	protowire.AppendVarint(b.bytes[:start-1], uint64(length))
-}
-
-func (b *buffer) openKind(kind wire.Kind) int { return b.open(protowire.Number(kind)) }
+func (b *buffer) openKind(kind wire.Kind) position { return b.open(protowire.Number(kind)) }
 
 // An openEntry is a map's entry whose value is being written.
-type openEntry struct{ before, entry, value int }
+type openEntry struct{ before, entry, value position }
 
 func (b *buffer) openEntry(name string) openEntry {
-	before, entry := len(b.bytes), b.open(wire.MapEntries)
-	key := b.open(entryKey)
-	b.bytes = append(b.bytes, name...)
-	b.close(key)
+	before, entry := b.position(), b.open(wire.MapEntries)
+	b.stringField(entryKey, name)
 	return openEntry{before, entry, b.open(entryValue)}
 }
 
 // closeEntry takes the entry back if no value was written, as for a transform.
 func (b *buffer) closeEntry(e openEntry) {
-	if len(b.bytes) == e.value {
-		b.bytes = b.bytes[:e.before]
+	if b.sizeSince(e.value) == 0 {
+		b.rewind(e.before)
 		return
 	}
 	b.close(e.value)
@@ -81,11 +145,13 @@ func (b *buffer) doubleField(number protowire.Number, f float64) {
 }
 
 func (b *buffer) stringField(number protowire.Number, s string) {
-	b.bytes = protowire.AppendString(protowire.AppendTag(b.bytes, number, protowire.BytesType), s)
-}
-
-func (b *buffer) bytesField(number protowire.Number, content []byte) {
-	b.bytes = protowire.AppendBytes(protowire.AppendTag(b.bytes, number, protowire.BytesType), content)
+	b.bytes = protowire.AppendTag(b.bytes, number, protowire.BytesType)
+	if len(s) < longString {
+		b.bytes = protowire.AppendString(b.bytes, s)
+		return
+	}
+	b.insert(b.position(), insertion{len(b.bytes), len(s), s})
+	b.bytes = append(b.bytes, 0)
 }
 
 func (b *buffer) null() { b.varintField(protowire.Number(wire.NullKind), 0) }
@@ -95,7 +161,9 @@ func (b *buffer) boolean(v bool) {
 func (b *buffer) integer(n int64)  { b.varintField(protowire.Number(wire.IntegerKind), uint64(n)) }
 func (b *buffer) double(f float64) { b.doubleField(protowire.Number(wire.DoubleKind), f) }
 
-func (b *buffer) blob(kind wire.Kind, content []byte) { b.bytesField(protowire.Number(kind), content) }
+func (b *buffer) blob(kind wire.Kind, content []byte) {
+	b.bytes = protowire.AppendBytes(protowire.AppendTag(b.bytes, protowire.Number(kind), protowire.BytesType), content)
+}
 
 // timestamp rounds t down to a microsecond, as the server does.
 func (b *buffer) timestamp(t time.Time) {

@@ -94,6 +94,9 @@ func onValues[From, To any](convert func(From) (To, error)) func(reflect.Value) 
 type Codec struct {
 	plans  *planner
 	client *firestore.Client
+
+	reusesStrings bool            // see [Codec.ForOneWrite]
+	longStrings   []encodedString // those of the last Set, in order
 }
 
 // New returns a codec. opts may be nil.
@@ -127,6 +130,14 @@ func New(opts *Options) (*Codec, error) {
 // Without a client a reference has its ID, Path and Parent, but cannot make calls.
 func (c *Codec) WithClient(client *firestore.Client) *Codec {
 	return &Codec{plans: c.plans, client: client}
+}
+
+// ForOneWrite returns a codec like c, to encode one value with [Codec.Set] and then
+// decode the result of [Written]. The decoded value reuses the long strings of the
+// encoded one, which saves copying most of a large document. Unlike c, that codec
+// is not safe for concurrent use.
+func (c *Codec) ForOneWrite() *Codec {
+	return &Codec{plans: c.plans, client: c.client, reusesStrings: true}
 }
 
 var defaultCodec = sync.OnceValue(func() *Codec { return &Codec{plans: &planner{}} })

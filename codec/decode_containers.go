@@ -16,7 +16,7 @@ func (d *decoder) intoStruct(p *plan, s storedValue, v reflect.Value) *DecodeErr
 		if !ok {
 			break
 		}
-		if f := p.fields.byName[string(name)]; f != nil {
+		if f := p.fields.named(name); f != nil {
 			if err := d.intoField(p, f, value, v); err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"bytes"
 	"math"
 	"reflect"
 	"time"
@@ -96,6 +97,11 @@ func (d *decoder) intoDynamicMap(s storedValue, m map[string]any) *DecodeError {
 // when the caller holds on to only one of them.
 func (d *decoder) text(b []byte) (string, *DecodeError) {
 	const blockSize, longestShared = 256, 64
+	if len(d.expected) > 0 && bytes.Equal(d.expected[0].copied, b) {
+		text := d.expected[0].text
+		d.expected = d.expected[1:]
+		return text, nil
+	}
 	if !utf8.Valid(b) {
 		return "", misfitf("the string is not UTF-8")
 	}

@@ -48,7 +48,7 @@ type encoder struct {
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
-// newEncoder returns an encoder whose bytes are valid until its release.
+// newEncoder returns an encoder, which the caller must release.
 func newEncoder(plans *planner) *encoder {
 	e := encoders.Get().(*encoder)
 	e.plans = plans
@@ -58,7 +58,8 @@ func newEncoder(plans *planner) *encoder {
 func (e *encoder) release() {
 	if cap(e.bytes) <= largestKeptBuffer {
 		clear(e.path[:cap(e.path)])
-		*e = encoder{buffer: buffer{e.bytes[:0]}, path: e.path[:0]}
+		e.rewind(position{})
+		*e = encoder{buffer: e.buffer, path: e.path[:0]}
 		encoders.Put(e)
 	}
 }

@@ -19,7 +19,7 @@ func (e *encoder) checkLimits() error {
 }
 
 func (e *encoder) checkSize() error {
-	if len(e.bytes)+e.otherBytes > maxEncodedSize {
+	if e.sizeSince(position{})+e.otherBytes > maxEncodedSize {
 		return invalidf("the document is too large: it takes more than %d MiB", maxEncodedSize>>20)
 	}
 	return nil
@@ -79,13 +79,13 @@ func (e *encoder) mapOf(writeEntries func() error) error {
 	if err := e.checkLimits(); err != nil {
 		return err
 	}
-	before, transformsBefore := len(e.bytes), len(e.transforms)
+	before, transformsBefore := e.position(), len(e.transforms)
 	start := e.openKind(wire.MapKind)
 	if err := writeEntries(); err != nil {
 		return err
 	}
-	if len(e.bytes) == start && len(e.transforms) > transformsBefore {
-		e.bytes = e.bytes[:before]
+	if e.sizeSince(start) == 0 && len(e.transforms) > transformsBefore {
+		e.rewind(before)
 	} else {
 		e.close(start)
 	}

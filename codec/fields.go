@@ -11,6 +11,9 @@ import (
 type structPlan struct {
 	stored []*field // in the order of their declaration
 	byName map[string]*field
+	// bySlot holds most of the fields again, since a lookup in byName takes a sixth
+	// of the time that a row is decoded in. See [structPlan.named].
+	bySlot [128]*field
 
 	hasHiddenData bool // some field is unexported
 
@@ -47,19 +50,21 @@ func (pl *planner) fillStruct(p *plan) {
 		p.refuse("%v: %v", p.typ, err)
 		return
 	}
-	shallowest := map[string]int{}
+	shallowest := map[string]*field{}
 	for _, f := range found {
-		if depth, ok := shallowest[f.name]; !ok || len(f.index) < depth {
-			shallowest[f.name] = len(f.index)
+		if other := shallowest[f.name]; other == nil || len(f.index) < len(other.index) {
+			shallowest[f.name] = f
 		}
 	}
 	for _, f := range found {
-		switch {
-		case len(f.index) > shallowest[f.name]:
-		case p.fields.byName[f.name] != nil:
+		switch stored := shallowest[f.name]; {
+		case len(f.index) > len(stored.index) && p.typ.FieldByIndex(f.index).Name == p.typ.FieldByIndex(stored.index).Name:
+			// Go hides this field behind the other too.
+		case f != stored:
 			p.refuse("%v has two fields named %s, and would lose one; rename it with a firestore tag", p.typ, f.name)
 		default:
 			p.fields.stored, p.fields.byName[f.name] = append(p.fields.stored, f), f
+			p.fields.bySlot[slotOf([]byte(f.name))] = f
 		}
 	}
 	if p.usage == asDocument {
@@ -71,6 +76,7 @@ func (pl *planner) fillStruct(p *plan) {
 // in that at index, by way of the types in outer. Its errors are about tags. If a
 // write would lose a field, it marks p as refused, and goes on so that p can be read.
 func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []reflect.Type) (found []*field, err error) {
+	p.refuseUnexportedData(t)
 	for sf := range t.Fields() {
 		if !sf.IsExported() && !sf.Anonymous {
 			p.fields.hasHiddenData = p.fields.hasHiddenData || holdsData(sf)
@@ -85,14 +91,11 @@ func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []refl
 		switch {
 		case tags.metadata != "" && p.usage == asDocument:
 			p.fields.filled = append(p.fields.filled, f)
-		case tags.skip:
+		case tags.skip, sf.Anonymous && !tags.named && isLock(embedded):
 		case sf.Anonymous && !tags.named && !tags.text && pl.isFlattened(sf.Type):
 			if embedded == t || slices.Contains(outer, embedded) {
 				p.refuse("%v embeds itself through %s, whose value would be lost; name that field with a firestore tag", p.typ, sf.Name)
 				continue
-			}
-			if implements(embedded, textMarshalerType) && hasUnexportedData(embedded) {
-				p.refuse("%v embeds %v, whose unexported fields would be lost; name that field with a firestore tag", p.typ, embedded)
 			}
 			filledBefore := len(p.fields.filled)
 			inner, err := pl.listFields(p, embedded, f.index, append(outer, t))
@@ -106,6 +109,8 @@ func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []refl
 		case !sf.IsExported():
 			if tags.named || pl.hasOwnForm(embedded) {
 				p.refuse("%v embeds the unexported %v, whose value would be lost; make it a field with an exported name", p.typ, sf.Type)
+			} else if embedded.Kind() == reflect.Struct {
+				p.refuseUnexportedData(embedded)
 			}
 			p.fields.hasHiddenData = p.fields.hasHiddenData || holdsData(sf)
 		default:
@@ -150,45 +155,6 @@ func (pl *planner) isFlattened(t reflect.Type) bool {
 // hasOwnForm reports whether t says how it is stored, and so is certainly data.
 func (pl *planner) hasOwnForm(t reflect.Type) bool {
 	return isTime(t) || pl.conversions[t] != nil || implements(t, marshalerType) || implements(t, textMarshalerType)
-}
-
-// isOpaque reports whether t is a struct that holds data, none of it in exported fields.
-func isOpaque(t reflect.Type) bool {
-	if t.Kind() != reflect.Struct || isLock(t) {
-		return false
-	}
-	hidden := false
-	for f := range t.Fields() {
-		if embedded := withoutPointer(f.Type); f.IsExported() ||
-			f.Anonymous && f.Type.Kind() == reflect.Struct && holdsData(f) && !isOpaque(embedded) ||
-			f.Anonymous && f.Type.Kind() == reflect.Pointer && hasExportedField(embedded) {
-			return false
-		}
-		hidden = hidden || holdsData(f)
-	}
-	return hidden
-}
-
-func hasUnexportedData(t reflect.Type) bool {
-	for f := range t.Fields() {
-		if !f.IsExported() && !f.Anonymous && holdsData(f) {
-			return true
-		}
-	}
-	return false
-}
-
-func hasExportedField(t reflect.Type) bool {
-	return t.Kind() == reflect.Struct && slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported)
-}
-
-func holdsData(f reflect.StructField) bool {
-	return f.Name != "_" && f.Type.Size() > 0 && !isLock(withoutPointer(f.Type))
-}
-
-// isLock reports whether t is a mutex or the like, whose state is not data.
-func isLock(t reflect.Type) bool {
-	return t.PkgPath() == "sync" && slices.Contains([]string{"Mutex", "RWMutex", "Once", "WaitGroup"}, t.Name())
 }
 
 func withoutPointer(t reflect.Type) reflect.Type {
@@ -237,6 +203,22 @@ func (f *field) settableIn(v reflect.Value) (reflect.Value, bool) {
 		v = v.Field(i)
 	}
 	return v, true
+}
+
+// named returns the field with exactly this stored name, or nil.
+func (s *structPlan) named(name []byte) *field {
+	if f := s.bySlot[slotOf(name)]; f != nil && f.name == string(name) {
+		return f
+	}
+	return s.byName[string(name)]
+}
+
+// slotOf is a quick hash of a field's name, below 128.
+func slotOf(name []byte) int {
+	if len(name) == 0 {
+		return 0
+	}
+	return (len(name)*31 + int(name[0])*7 + int(name[len(name)-1])) & 127
 }
 
 // matchIgnoringCase returns the first field whose name differs from name only in case, or nil.

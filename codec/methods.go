@@ -3,6 +3,7 @@ package codec
 import (
 	"encoding"
 	"fmt"
+	"math/big"
 	"reflect"
 )
 
@@ -83,6 +84,9 @@ func marshalText(v reflect.Value) (text []byte, err error) {
 func unmarshalText(text []byte, v reflect.Value) error {
 	return callUser(func() error {
 		allocateEmbedded(v, textUnmarshalerType)
+		if f := methods[*big.Float](v); f != nil { // it would round to 64 bits, and a digit takes less than 4
+			f.SetPrec(max(f.Prec(), 64, 4*uint(len(text))))
+		}
 		return methods[encoding.TextUnmarshaler](v).UnmarshalText(text)
 	})
 }

@@ -18,7 +18,7 @@ func (s *Shape) Operand(v any) (*pb.Value, error) {
 	if err := e.checked(s, v); err != nil {
 		return nil, err
 	}
-	return parseValue(e.bytes)
+	return parseValue(e.since(position{}))
 }
 
 // checked writes v as the value of a field of the target shape. It proves that v
@@ -28,18 +28,18 @@ func (e *encoder) checked(target *Shape, v any) error {
 	if p.usage == asText {
 		u = asText
 	}
-	start := len(e.bytes)
+	start := e.position()
 	if err := e.dynamic(v, u); err != nil {
 		return err
 	}
-	if len(e.bytes) == start || target.stored().form == interfaceForm || reflect.TypeOf(v) == p.typ {
+	if e.sizeSince(start) == 0 || target.stored().form == interfaceForm || reflect.TypeOf(v) == p.typ {
 		return nil
 	}
-	raw, _ := wire.ParseValue(e.bytes[start:])
+	raw, _ := wire.ParseValue(e.since(start))
 	if raw.Kind == wire.NullKind || e.bare && isNumber(raw.Kind) && isNumber(wireKinds[target.Kind()]) {
 		return nil
 	}
-	d, decoded := decoder{inputSize: len(e.bytes) - start, strict: true}, reflect.New(p.typ).Elem()
+	d, decoded := decoder{inputSize: e.sizeSince(start), strict: true}, reflect.New(p.typ).Elem()
 	if misfit := d.value(p, storedValue{RawValue: raw}, decoded); misfit != nil {
 		err := e.refusef("%s", misfit.reason)
 		if misfit.Path != "" {
@@ -49,7 +49,7 @@ func (e *encoder) checked(target *Shape, v any) error {
 		return err
 	}
 	if target.IsText() { // one value may have several spellings, of which only one is stored
-		e.bytes = e.bytes[:start]
+		e.rewind(start)
 		return e.value(p, decoded)
 	}
 	return nil

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -110,10 +109,6 @@ type planner struct {
 	conversions map[reflect.Type]*Conversion
 
 	finished sync.Map // from planKey to *plan
-
-	// recentSize is a little more than the size of a document that was just encoded.
-	// A buffer starts at that size, since growing to 1 MiB by steps costs more than the encoding.
-	recentSize atomic.Int64
 
 	mu       sync.Mutex        // held while plans are built
 	building map[planKey]*plan // not yet safe to share: a recursive type refers to these

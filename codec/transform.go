@@ -70,18 +70,19 @@ func (e *encoder) transform(op sdk.Operation, v any, target *Shape) (*pb.Documen
 
 // elements encodes the arguments of ArrayUnion or ArrayRemove.
 func (e *encoder) elements(values []any, target *Shape) (*pb.ArrayValue, error) {
-	array, start, last := &pb.ArrayValue{}, len(e.bytes), len(e.path)
+	array, start, last := &pb.ArrayValue{}, e.position(), len(e.path)
 	for i, v := range values {
 		e.path = append(e.path[:last], step{inArray: true, index: i})
 		if err := e.checked(target, v); err != nil {
 			return nil, err
 		}
-		element, err := parseValue(e.bytes[start:])
+		element, err := parseValue(e.since(start))
 		if err != nil {
 			return nil, err
 		}
-		e.otherBytes += len(e.bytes) - start
-		array.Values, e.bytes = append(array.Values, element), e.bytes[:start]
+		e.otherBytes += e.sizeSince(start)
+		array.Values = append(array.Values, element)
+		e.rewind(start)
 		if err := e.checkSize(); err != nil {
 			return nil, err
 		}

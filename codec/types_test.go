@@ -262,7 +262,7 @@ func TestRefusedTypes(t *testing.T) {
 		{struct {
 			Money
 			Note string
-		}{}, []string{"unexported fields would be lost"}},
+		}{}, []string{"field units of codec_test.Money would be lost"}},
 		{struct {
 			unexportedDay
 			Note string

@@ -139,7 +139,7 @@ func (e *encoder) partialWrite(name string, changes []change, precondition *pb.P
 		return nil, err
 	}
 	slices.Sort(mask.FieldPaths)
-	w := e.write(name)
+	w := e.write(name, e.since(position{}))
 	w.UpdateMask, w.CurrentDocument = mask, precondition
 	return w, nil
 }
@@ -150,7 +150,7 @@ func (e *encoder) changedMap(changes []change, mask *pb.DocumentMask) error {
 	if err := e.checkLimits(); err != nil {
 		return err
 	}
-	depth, before := len(e.path), len(e.bytes)
+	depth, before := len(e.path), e.position()
 	start := e.openKind(wire.MapKind)
 	for len(changes) > 0 {
 		name, n := changes[0].path[depth], 1
@@ -168,8 +168,8 @@ func (e *encoder) changedMap(changes []change, mask *pb.DocumentMask) error {
 		}
 		changes = changes[n:]
 	}
-	if len(e.bytes) == start {
-		e.bytes = e.bytes[:before]
+	if e.sizeSince(start) == 0 {
+		e.rewind(before)
 	} else {
 		e.close(start)
 	}

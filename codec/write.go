@@ -1,9 +1,7 @@
 package codec
 
 import (
-	"bytes"
 	"reflect"
-	"slices"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -31,18 +29,17 @@ func (c *Codec) Set(name string, v any, opts ...firestore.SetOption) (*pb.Write,
 	if len(opts) == 1 {
 		return e.merge(name, p, value, opts[0])
 	}
-	expected := c.plans.recentSize.Load()
-	e.bytes = slices.Grow(e.bytes, int(expected))
 	if err := e.value(p, value); err != nil {
 		return nil, err
 	}
-	if size := int64(min(len(e.bytes), largestKeptBuffer/2)); size > expected || size < expected/2 {
-		c.plans.recentSize.Store(size + size/8)
-	}
-	if root, _ := wire.ParseValue(e.bytes); len(e.bytes) > 0 && root.Kind != wire.MapKind {
+	encoded := e.since(position{})
+	if root, _ := wire.ParseValue(encoded); len(encoded) > 0 && root.Kind != wire.MapKind {
 		return nil, invalidf(notADocument, reflect.TypeOf(v))
 	}
-	return e.write(name), nil
+	if c.reusesStrings {
+		c.longStrings = e.longStrings(encoded)
+	}
+	return e.write(name, encoded), nil
 }
 
 const notADocument = "%v cannot be a document; use a struct or a map, or a pointer to one"
@@ -64,10 +61,10 @@ func (e *encoder) startDocument(v any) (*plan, reflect.Value, error) {
 	return nil, value, e.refusef(leadsToItself)
 }
 
-// write returns the write of the map that e has encoded.
-func (e *encoder) write(name string) *pb.Write {
-	root, _ := wire.ParseValue(e.bytes)
-	entries := bytes.Clone(root.Bytes)
+// write returns the write of an encoded map, whose bytes it changes and keeps, and of e's transforms.
+func (e *encoder) write(name string, encoded []byte) *pb.Write {
+	root, _ := wire.ParseValue(encoded)
+	entries := root.Bytes
 	// A document's entries differ from a map's only in the field number, which is
 	// in the first byte of each.
 	for rest := entries; len(rest) > 0; {

@@ -2,7 +2,6 @@ package codec
 
 import (
 	"math"
-	"slices"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/protobuf/proto"
@@ -45,20 +44,19 @@ func Written(w *pb.Write, result *pb.WriteResult) (*pb.Document, error) {
 		}
 		setField(changed, path, transformed(t, results[i]))
 	}
-	b := buffer{slices.Grow(wire.Packed(&pb.Document{Fields: changed}), len(entries))}
+	last := wire.Packed(&pb.Document{Fields: changed})
+	merged := make([]byte, 0, len(entries)+len(last))
 	for r := wire.NewReader(entries); ; {
-		name, value, ok := r.NextEntry(wire.DocumentEntries)
+		rest := r.Rest()
+		name, _, ok := r.NextEntry(wire.DocumentEntries)
 		if !ok {
 			break
 		}
 		if changed[string(name)] == nil {
-			start := b.open(wire.DocumentEntries)
-			b.bytesField(entryKey, name)
-			b.bytesField(entryValue, value)
-			b.close(start)
+			merged = append(merged, rest[:len(rest)-len(r.Rest())]...)
 		}
 	}
-	wire.SetPacked(doc, b.bytes)
+	wire.SetPacked(doc, append(merged, last...))
 	return doc, nil
 }
 

@@ -148,7 +148,8 @@ type RawValue struct {
 // ParseValue reads the bytes of a Value. It reports false if they are malformed,
 // or do not hold exactly one field.
 func ParseValue(b []byte) (RawValue, bool) {
-	// The commonest values are short strings, whose tag takes two bytes, and numbers.
+	// The commonest values are short strings, whose tag takes two bytes, then numbers,
+	// then short maps, arrays and timestamps.
 	if len(b) >= 3 && b[0] == 0x8a && b[1] == 0x01 && b[2] < 0x80 {
 		return RawValue{Kind: StringKind, Bytes: b[3:]}, int(b[2]) == len(b)-3
 	}
@@ -158,6 +159,10 @@ func ParseValue(b []byte) (RawValue, bool) {
 	}
 	if len(b) == 9 && b[0] == byte(DoubleKind<<3|1) {
 		return RawValue{Kind: DoubleKind, Number: binary.LittleEndian.Uint64(b[1:])}, true
+	}
+	if len(b) >= 2 && b[0] < 0x80 && b[0]&7 == byte(protowire.BytesType) && b[1] < 0x80 {
+		kind := Kind(b[0] >> 3)
+		return RawValue{Kind: kind, Bytes: b[2:]}, int(b[1]) == len(b)-2 && kind != 0 && kind.WireType() == protowire.BytesType
 	}
 	r := NewReader(b)
 	number, layout, scalar, content := r.Next()
@@ -177,6 +182,9 @@ func NewReader(b []byte) Reader { return Reader{rest: b} }
 
 // Malformed reports whether the reader stopped before the end.
 func (r *Reader) Malformed() bool { return r.malformed }
+
+// Rest returns the bytes that have not been read.
+func (r *Reader) Rest() []byte { return r.rest }
 
 // Next returns the next field, as a scalar or as content. The number is 0 if there is none.
 func (r *Reader) Next() (number protowire.Number, layout protowire.Type, scalar uint64, content []byte) {
