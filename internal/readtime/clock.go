@@ -94,6 +94,7 @@ type Moment struct {
 	local    time.Time
 	skipped  time.Duration
 	estimate time.Time // zero if the server's time was not known then
+	limit    time.Time // the latest that it could then be, or zero likewise
 	newest   time.Time
 }
 
@@ -103,7 +104,7 @@ func (c *Clock) Mark() Moment {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if m.newest = c.newest; !c.heard.IsZero() && longest(c.heard, m.local) <= trustFor {
-		m.estimate = c.earliest.at(m.local, -1).Add(m.skipped)
+		m.estimate, m.limit = c.earliest.at(m.local, -1).Add(m.skipped), c.latest.at(m.local, 1).Add(m.skipped)
 	}
 	return m
 }
@@ -133,6 +134,11 @@ func (c *Clock) Span(m Moment) (from, to time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	from, to = c.earliest.at(m.local, -1).Add(m.skipped), c.latest.at(m.local, 1).Add(m.skipped)
+	// Replies from long after m tell less about it than those before, unless they
+	// contradict them, as they do once the machine has slept.
+	if m.limit.Before(to) && !m.limit.Before(from) {
+		to = m.limit
+	}
 	if to.Before(from) {
 		to = from
 	}

@@ -75,6 +75,7 @@ func TestWriteIsNotRepeatedOverWhatCameAfterIt(t *testing.T) {
 			}
 			r.afterLostReply(loseCommit, tc.rival)
 			r.ok(tc.ours(r.c.Doc("c/d")))
+			equal(r, "looked", len(r.srv.Calls(ft.BatchGetDocuments)) > 0, true)
 			equal(r, "stored", r.stored(r.c.Doc("c/d")), tc.want)
 		})
 	}
@@ -193,4 +194,22 @@ func TestBatchThatWritesOneDocumentTwice(t *testing.T) {
 	missing := r.c.Doc("c/missing")
 	_, err = r.c.Batch().Update(missing, []firestore.Update{{Path: "n", Value: 1}}).Delete(missing).Commit(r.ctx)
 	equal(r, "an update of nothing fails", err != nil, true)
+}
+
+func TestWriteIsToldFromThoseCloseToIt(t *testing.T) {
+	onFakeClock(t, firestorex.Config{}, func(r *rig) {
+		r.srv.Inject(ft.Delay(20 * time.Millisecond))
+
+		// The document was absent a moment ago, but that was before the client's own bulk write.
+		r.ok(errors.Join(r.bulk(r.c.BulkWriter(r.ctx), 1, setRecord)...))
+		r.srv.Inject(dropCommit)
+		r.ok(remove(r.c.Doc("bulk/0")))
+		equal(r, "stored", r.stored(r.c.Doc("bulk/0")), -1)
+
+		// A rival follows within 3 ms, and the clocks have a minute to drift before the client can look.
+		rival := r.srv.Client(r.T).Doc("c/d")
+		time.AfterFunc(3*time.Millisecond, func() { _ = setTo(2)(rival) })
+		r.srv.Inject(loseCommit.RetryAfter(50 * time.Second))
+		equal(r, "stored", r.stored(r.set("c/d", 1)), 2)
+	})
 }

@@ -182,3 +182,20 @@ func TestEveryCallerReachesTheServerWithTheirOwnCredentials(t *testing.T) {
 		})
 	}
 }
+
+// The SDK's Stop only closes the sending side, which leaves gRPC a goroutine for the stream.
+func TestStoppedListenerEndsItsStream(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	r.set("c/d", 1)
+	opened := make(chan context.Context, 1)
+	c := r.ours(firestorex.Config{}, append(r.srv.ClientOptions(), option.WithGRPCDialOption(grpc.WithStreamInterceptor(
+		func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+			opened <- ctx
+			return next(ctx, desc, cc, method, opts...)
+		})))...)
+	listener := c.Doc("c/d").Snapshots(r.ctx)
+	_, err := listener.Next()
+	r.ok(err)
+	listener.Stop()
+	equal(r, "the stream has ended", (<-opened).Err() != nil, true)
+}

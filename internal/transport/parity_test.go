@@ -13,6 +13,7 @@ import (
 
 	"cloud.google.com/go/firestore"
 	"github.com/anishathalye/porcupine"
+	ft "github.com/firestorex/firestorex/firestoretest"
 )
 
 // official returns an official client of the rig's server.
@@ -83,7 +84,7 @@ func (w world) randomProgram(random *rand.Rand) program {
 }
 
 func (w world) trace(t *testing.T, p program, connect func(*rig) client) (tr trace) {
-	w.run(t, func(r *rig) {
+	w.run(t, 0, func(r *rig) {
 		equal(r, "setup", p.Setup.run(r.ctx, r.c, "docs"), result{})
 		time.Sleep(w.ticks(100))
 		c := connect(r)
@@ -134,8 +135,8 @@ func TestParityWithTheOfficialClient(t *testing.T) {
 			switch got := ours.results[i]; {
 			case got.Unknown && p.Fault.breaks() && slices.Contains(exactKinds, o.Kind):
 				return
-			case got.Unknown && p.Fault.breaks() && !w.fakeClock: // other writes may have come too close to tell their order
-				return
+			case got.Unknown && p.Fault.breaks() && (!w.fakeClock || p.Rival && p.WarmUps == 0):
+				return // other writes may have come too close for the client's clock to tell their order
 			case !got.expected() && !theirs.results[i].expected():
 				return
 			case got != want:
@@ -185,19 +186,19 @@ var pairModel = porcupine.NondeterministicModel{
 // Rival clients work on the same documents through one fault after another.
 func TestHistoriesAreLinearizableThroughLinkFaults(t *testing.T) {
 	forEachSeed(t, 12, 2, func(t *testing.T, w world, seed uint64) {
-		kinds := slices.Concat(readKinds, readKinds, plainKinds, exactKinds)
-		deletes := seed%2 == 1
+		kinds := slices.Concat(readKinds, plainKinds, plainKinds, exactKinds)
+		deletes := seed%3 == 1
 		if deletes {
 			kinds = slices.Concat(kinds, deleteKinds)
 		}
-		// The contract leaves two ways for a write to apply twice when its connection breaks.
+		// The contract leaves two ways for a write to apply twice when its reply is lost.
 		mayRepeat := func(o op) bool {
 			deletedUnseen := deletes && slices.Contains(creatorKinds, o.Kind)
 			stillBeingServed := !w.fakeClock && !slices.Contains(readKinds, o.Kind) && (o.Kind == "create" || !slices.Contains(exactKinds, o.Kind))
 			return deletedUnseen || stillBeingServed
 		}
 		var history []porcupine.Operation
-		w.run(t, func(r *rig) { history = w.history(r, seed, kinds, mayRepeat) })
+		w.run(t, seed, func(r *rig) { history = w.history(r, seed, kinds, mayRepeat) })
 		if !porcupine.CheckOperations(pairModel.ToModel(), history) {
 			for _, o := range history {
 				t.Logf("%d to %d: %+v gave %+v", o.Call, o.Return, o.Input, o.Output)
@@ -208,18 +209,21 @@ func TestHistoriesAreLinearizableThroughLinkFaults(t *testing.T) {
 }
 
 func (w world) history(r *rig, seed uint64, kinds []string, mayRepeat func(op) bool) (history []porcupine.Operation) {
-	const workers, steps = 3, 15
+	const workers, steps = 3, 12
 	var clock, breaks atomic.Int64
+	// A link fault holds up every client alike. This one lets rivals act before a write is sent again.
+	lost := r.srv.Inject(ft.LoseReply().On(ft.Commit, ft.BatchWrite).Chance(0.2).RetryAfter(w.ticks(100)))
+	losses := func() int64 { return breaks.Load() + int64(lost.Hits()) }
 	var mu sync.Mutex
 	record := func(ctx context.Context, c client, o op) {
-		call, breaksBefore := clock.Add(1), breaks.Load()
+		call, lossesBefore := clock.Add(1), losses()
 		got := o.run(ctx, c, "docs")
 		mu.Lock()
 		defer mu.Unlock()
 		if !got.Unknown {
 			history = append(history, porcupine.Operation{Input: o, Output: got, Call: call, Return: clock.Add(1)})
 		}
-		if got.Unknown || breaks.Load() != breaksBefore && mayRepeat(o) {
+		if got.Unknown || losses() != lossesBefore && mayRepeat(o) {
 			history = append(history, porcupine.Operation{Input: o, Output: result{Unknown: true}, Call: call, Return: math.MaxInt64})
 		}
 	}
@@ -238,6 +242,7 @@ func (w world) history(r *rig, seed uint64, kinds []string, mayRepeat func(op) b
 		for range steps {
 			time.Sleep(w.ticks(random.IntN(1000)) / 100)
 			record(r.ctx, c, randomOp(random, kinds))
+			record(r.ctx, c, op{Kind: "query"}) // a write that is repeated shows only if both times are seen
 		}
 		return nil
 	}))

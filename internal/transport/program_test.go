@@ -46,9 +46,9 @@ func forEachSeed(t *testing.T, onFakeClock, overTCP uint64, f func(*testing.T, w
 }
 
 // run calls f with a new server, whose round trip takes 20 ticks.
-func (w world) run(t *testing.T, f func(*rig)) {
+func (w world) run(t *testing.T, seed uint64, f func(*rig)) {
 	body := func(t *testing.T) {
-		srv := ft.NewWithOptions(t, &ft.Options{NoNetwork: w.fakeClock})
+		srv := ft.NewWithOptions(t, &ft.Options{NoNetwork: w.fakeClock, Seed: seed})
 		srv.Inject(ft.Delay(w.ticks(20)))
 		f(&rig{t, t.Context(), srv, srv.Client(t)})
 	}

@@ -47,6 +47,13 @@ func (l *Learner) learnTime(request, reply proto.Message, took time.Duration) {
 	if committed, ok := reply.(*pb.CommitResponse); ok {
 		at, present = committed.GetCommitTime(), len(committed.GetWriteResults()) > 0
 	}
+	if batch, ok := reply.(*pb.BatchWriteResponse); ok {
+		for _, result := range batch.GetWriteResults() {
+			if at == nil || result.GetUpdateTime().AsTime().After(at.AsTime()) {
+				at, present = result.GetUpdateTime(), false // a write that changes nothing keeps an old time
+			}
+		}
+	}
 	if at == nil {
 		return
 	}
