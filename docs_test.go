@@ -1,17 +1,23 @@
 package firestorex_test
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
 
 var (
 	goBlock      = regexp.MustCompile("(?s)```go\n(.*?)```")
-	relativeLink = regexp.MustCompile(`\]\(([^):#]+)[^):]*\)`)
+	anyBlock     = regexp.MustCompile("(?s)```.*?```")
+	inlineCode   = regexp.MustCompile("`[^`\n]*`")
+	relativeLink = regexp.MustCompile(`\]\(([^):#]*)(?:#([^):]*))?\)`)
+	heading      = regexp.MustCompile(`(?m)^#+ +(.*?) *$`)
+	notInAnchor  = regexp.MustCompile(`[^\pL\pN _-]`)
 	spaces       = regexp.MustCompile(`[ \t]+`)
 )
 
@@ -48,13 +54,58 @@ func TestCodeInDocsIsCompiled(t *testing.T) {
 	}
 }
 
+// A docLink leads from a page to a file of the repository, and perhaps to a heading in it.
+type docLink struct{ file, anchor string }
+
+func linksIn(name, page string) []docLink {
+	var links []docLink
+	prose := inlineCode.ReplaceAllString(anyBlock.ReplaceAllString(page, ""), "")
+	for _, match := range relativeLink.FindAllStringSubmatch(prose, -1) {
+		file := name
+		if match[1] != "" {
+			file = path.Join(path.Dir(name), match[1])
+		}
+		links = append(links, docLink{file, match[2]})
+	}
+	return links
+}
+
+// anchorsIn returns the anchors that GitHub gives to a page's headings.
+func anchorsIn(page string) map[string]bool {
+	anchors := map[string]bool{}
+	for _, match := range heading.FindAllStringSubmatch(anyBlock.ReplaceAllString(page, ""), -1) {
+		base := strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-")
+		anchor := base
+		for n := 1; anchors[anchor]; n++ { // a repeated heading is numbered
+			anchor = fmt.Sprint(base, "-", n)
+		}
+		anchors[anchor] = true
+	}
+	return anchors
+}
+
 func TestLinksInDocsLeadSomewhere(t *testing.T) {
 	t.Parallel()
-	for name, page := range filesEndingIn(t, ".md") {
-		for _, link := range relativeLink.FindAllStringSubmatch(goBlock.ReplaceAllString(page, ""), -1) {
-			if _, err := os.Stat(path.Join(path.Dir(name), link[1])); err != nil {
+	pages := filesEndingIn(t, ".md")
+	for name, page := range pages {
+		for _, to := range linksIn(name, page) {
+			if _, err := os.Stat(to.file); err != nil {
 				t.Errorf("%s: %v", name, err)
+			} else if to.anchor != "" && !anchorsIn(pages[to.file])[to.anchor] {
+				t.Errorf("%s: %s has no heading #%s", name, to.file, to.anchor)
 			}
+		}
+	}
+}
+
+func TestREADMEListsEveryPage(t *testing.T) {
+	t.Parallel()
+	pages := filesEndingIn(t, ".md")
+	_, manual, _ := strings.Cut(pages["README.md"], "\n## Manual\n")
+	listed := linksIn("README.md", manual)
+	for name := range pages {
+		if strings.HasPrefix(name, "docs/") && !slices.Contains(listed, docLink{file: name}) {
+			t.Errorf("the README's section \"Manual\" does not list %s", name)
 		}
 	}
 }

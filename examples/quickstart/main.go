@@ -29,6 +29,11 @@ type Customer struct {
 	Points int    `firestore:"points"`
 }
 
+// An Email is a job in a queue.
+type Email struct {
+	Subject string `firestore:"subject"`
+}
+
 // A tour holds what the steps share.
 type tour struct {
 	server    *firestoretest.Server
@@ -99,9 +104,9 @@ func (t *tour) pageWithCursors(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	byPoints := t.customers.Query().OrderBy("points", firestore.Desc)
+	byPoints := t.customers.OrderBy("points", firestore.Desc)
 	for n, token := 1, ""; n == 1 || token != ""; n++ {
-		page, err := t.customers.Page(ctx, pager, byPoints, 2, token)
+		page, err := byPoints.Page(ctx, pager, 2, token)
 		if err != nil {
 			return err
 		}
@@ -117,17 +122,17 @@ func (t *tour) pageWithCursors(ctx context.Context) error {
 // Drain starts at a checkpoint, and still loses nothing.
 func (t *tour) drainAQueue(ctx context.Context) error {
 	fmt.Println("3. Queue draining")
-	emails, err := queue.Open(t.client, t.client.Collection("emails"), &queue.Options{Workers: 1})
+	emails, err := queue.OpenTyped[Email](t.client, t.client.Collection("emails"), &queue.Options{Workers: 1})
 	if err != nil {
 		return err
 	}
 	for _, subject := range []string{"Welcome", "Your receipt"} {
-		if _, err := emails.Enqueue(ctx, map[string]any{"subject": subject, "created": time.Now()}); err != nil {
+		if _, err := emails.Enqueue(ctx, Email{Subject: subject}); err != nil {
 			return err
 		}
 	}
-	_, err = emails.Drain(ctx, func(_ context.Context, email *queue.Item) error {
-		fmt.Printf("   sent %q\n", email.Data()["subject"])
+	_, err = emails.Drain(ctx, func(_ context.Context, job *queue.Job[Email]) error {
+		fmt.Printf("   sent %q\n", job.Value.Subject)
 		return nil
 	})
 	return err
@@ -176,9 +181,7 @@ func (t *tour) fanOut(ctx context.Context) error {
 	customer := firestorex.Go(g, func(ctx context.Context) (firestorex.Doc[Customer], error) {
 		return t.customers.Get(ctx, t.firstID)
 	})
-	total := firestorex.Go(g, func(ctx context.Context) (int64, error) {
-		return t.customers.Count(ctx, t.customers.Query())
-	})
+	total := firestorex.Go(g, t.customers.Find().Count)
 	if err := g.Wait(); err != nil {
 		return err
 	}
