@@ -23,9 +23,17 @@ import (
 // both, on condition that neither has changed.
 type dualWriter struct {
 	m       *Migration
-	tx      *core.Tx               // nil outside a transaction
-	pairs   map[string]*pair       // the pairs that have been read, by old name
-	earlier map[string][]*pb.Write // the application's writes so far, by old name
+	tx      *core.Tx                 // nil outside a transaction
+	pairs   map[string]*pair         // the pairs that have been read, by old name
+	earlier map[string]earlierWrites // by old name
+}
+
+// earlierWrites are the application's writes so far to one document.
+type earlierWrites struct {
+	writes []*pb.Write
+	// state is the one that the first was translated under. The others use it too, or
+	// else the old side could get only some of them.
+	state *state
 }
 
 // A dualWrite is what one write of the application becomes.
@@ -171,7 +179,8 @@ func (d *dualWriter) translate(ctx context.Context, write *pb.Write) (dualWrite,
 	if !within(name, d.m.from) {
 		return dualWrite{writes: []*pb.Write{write}}, nil
 	}
-	history := append(slices.Clip(d.earlier[name]), write)
+	earlier := d.earlier[name]
+	history := append(slices.Clip(earlier.writes), write)
 	if !isBlind(history[0]) {
 		if err := d.load(ctx, []string{name}); err != nil {
 			return dualWrite{}, err
@@ -181,6 +190,7 @@ func (d *dualWriter) translate(ctx context.Context, write *pb.Write) (dualWrite,
 	if err != nil {
 		return dualWrite{}, err
 	}
+	s = cmp.Or(earlier.state, s)
 	p, wasRead := d.pairs[name]
 	if !wasRead {
 		if p, err = d.m.pairAt(name); err != nil {
@@ -210,9 +220,9 @@ func (d *dualWriter) translate(ctx context.Context, write *pb.Write) (dualWrite,
 		onOld.CurrentDocument, onNew.CurrentDocument = p.old.unchanged(), p.new.unchanged()
 	}
 	if d.earlier == nil {
-		d.earlier = map[string][]*pb.Write{}
+		d.earlier = map[string]earlierWrites{}
 	}
-	d.earlier[name] = history
+	d.earlier[name] = earlierWrites{history, s}
 
 	record := d.m.recordSync(p, onOld.GetDelete() != "")
 	switch {

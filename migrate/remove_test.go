@@ -1,12 +1,14 @@
 package migrate_test
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
 	"testing"
 	"time"
 
+	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
 
@@ -126,4 +128,16 @@ func TestRemoveOldAfterTheHistoryHasExpired(t *testing.T) {
 	w.holds(statePath+"/firestorex_synced", contents{})
 	_, err := m.RemoveOld(ctx, &bulk.Options{Concurrency: -1})
 	w.must(expect(err, codes.InvalidArgument))
+}
+
+func TestTransactionThatStraddlesRemoveOldLeavesNoDifference(t *testing.T) {
+	w := newWorld(t)
+	ctx, m, repo := t.Context(), w.process(migrate.Options{}), viewOf[counter](w, migrate.Options{})
+	w.must(m.Run(ctx))
+	w.must(w.client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
+		return errors.Join(repo.In(tx).Set("a", counter{1}), w.removeOld(m), repo.In(tx).Set("a", counter{2}))
+	}))
+	w.must(w.removeOld(m))
+	w.holds("old", contents{})
+	w.holds("new", contents{"a": {"n": int64(2)}})
 }
