@@ -34,6 +34,7 @@ func TestPersonalDataCutAtItsDotsIsHidden(t *testing.T) {
 	t.Parallel()
 	for secret, pieces := range map[string][]string{
 		"liwei@163.com": {"liwei"}, "augusta.king.lovelace@example.co.uk": {"augusta", "lovelace"},
+		"augusta.king@example,com": {"augusta"}, "augusta.king%40example,com": {"augusta"},
 		"702.555.0143": {"702", "0143"}, "+44.20.7946.0958": {"+44", "7946", "0958"},
 	} {
 		for _, path := range []string{secret, "members." + secret, "members." + secret + ".role"} {

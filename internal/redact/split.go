@@ -14,8 +14,7 @@ import (
 // may be shown: nothing tells where the part before an @ began.
 func SplitField(names []string) string {
 	for _, name := range names {
-		// A name that still has its dots, or commas in their place, was not cut.
-		if hasAtSign(name) && !strings.ContainsAny(name, ".,") {
+		if hasAtSign(name) && !isWholeAddress(name) {
 			return Email
 		}
 	}
@@ -23,6 +22,14 @@ func SplitField(names []string) string {
 		return Phone
 	}
 	return ""
+}
+
+// isWholeAddress reports whether an address was certainly not cut at a dot: it still
+// has a dot, or it has a comma in place of one before its @. A comma in the domain
+// proves nothing, since some programs replace the dots only there.
+func isWholeAddress(name string) bool {
+	local, _, _ := strings.Cut(strings.ReplaceAll(name, "%40", "@"), "@")
+	return strings.Contains(name, ".") || strings.Contains(local, ",")
 }
 
 // hasAtSign reports whether name has an @ that follows other text, unlike "@type".
