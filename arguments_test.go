@@ -36,7 +36,7 @@ func TestPackagesRefuseBadArgumentsAlike(t *testing.T) {
 	q, _ := queue.Open(c, from, nil)
 	m, _ := migrate.New(c, from, to, nil)
 	counter, _ := sharded.NewCounter(c, c.Doc("counters/a"), nil)
-	for name, errs := range map[string][]error{
+	for name, failures := range map[string][]error{
 		"bulk": {
 			errOf(bulk.NewWriter(ctx, nil, nil)),
 			errOf(bulk.NewWriter(ctx, c, &bulk.Options{Concurrency: -1})),
@@ -76,8 +76,8 @@ func TestPackagesRefuseBadArgumentsAlike(t *testing.T) {
 		},
 		"telemetry": {errOf(telemetry.OpenTelemetry(&telemetry.Options{MaxCollections: -1}))},
 	} {
-		for i, err := range errs {
-			if status.Code(err) != codes.InvalidArgument || !strings.HasPrefix(status.Convert(err).Message(), name+": ") || strings.Contains(err.Error(), secret) {
+		for i, err := range failures {
+			if status.Code(err) != codes.InvalidArgument || !strings.HasPrefix(err.Error(), name+": ") || strings.Contains(err.Error(), "rpc error") || strings.Contains(err.Error(), secret) {
 				t.Errorf("%s, case %d: got %v, with the code %v", name, i, err, status.Code(err))
 			}
 		}

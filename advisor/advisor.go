@@ -12,6 +12,7 @@
 package advisor
 
 import (
+	"cmp"
 	"context"
 	"hash/maphash"
 	"sync"
@@ -25,6 +26,7 @@ import (
 	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/indexplan"
 	"github.com/firestorex/firestorex/internal/redact"
+	"github.com/firestorex/firestorex/internal/transport/rpc"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -68,9 +70,7 @@ type Advisor struct {
 
 // New returns an Advisor that has seen nothing. opts may be nil.
 func New(opts *Options) *Advisor {
-	if opts == nil {
-		opts = &Options{}
-	}
+	opts = cmp.Or(opts, &Options{})
 	a := &Advisor{
 		catalog:       indexplan.NewCatalog(),
 		hasFile:       opts.Indexes != nil,
@@ -143,26 +143,16 @@ func (a *Advisor) Observe(_ context.Context, e *firestorex.Event) {
 func documentsOf(e *firestorex.Event) (reads []string, writes []*pb.Write) {
 	switch r := e.Request.(type) {
 	case *pb.BatchGetDocumentsRequest:
-		reads = r.GetDocuments()
+		return r.GetDocuments(), nil
 	case *pb.GetDocumentRequest:
-		reads = []string{r.GetName()}
-	case *pb.CommitRequest:
-		writes = r.GetWrites()
-	case *pb.BatchWriteRequest:
-		writes = r.GetWrites()
-	case *pb.UpdateDocumentRequest:
-		writes = []*pb.Write{{Operation: &pb.Write_Update{Update: r.GetDocument()}, CurrentDocument: r.GetCurrentDocument()}}
-	case *pb.DeleteDocumentRequest:
-		writes = []*pb.Write{wire.Delete(r.GetName(), nil)}
+		return []string{r.GetName()}, nil
 	case *pb.CreateDocumentRequest:
-		id := r.GetDocumentId()
-		if id == "" {
-			id = ids.New() // stands for the one that the server draws
-		}
-		name := r.GetParent() + "/" + r.GetCollectionId() + "/" + id
-		writes = []*pb.Write{wire.Set(name, r.GetDocument().GetFields(), wire.IfExists(false))}
+		r = wire.Shallow(r)
+		r.DocumentId = cmp.Or(r.GetDocumentId(), ids.New()) // stands for the one that the server draws
+		return nil, rpc.WritesIn(r)
+	default:
+		return nil, rpc.WritesIn(r)
 	}
-	return reads, writes
 }
 
 var seed = maphash.MakeSeed()

@@ -63,7 +63,7 @@ func (a *Advisor) checkDocument(c *call, name docName, w *pb.Write) {
 	var path [4]string
 	size, entries := in.fields(path[:0], w.GetUpdate().GetFields(), true)
 	for _, t := range w.GetUpdateTransforms() {
-		names := splitField(t.GetFieldPath())
+		names := query.Segments(t.GetFieldPath())
 		for i := range names {
 			in.checkName(names[:i+1])
 		}
@@ -123,7 +123,7 @@ func (in contentCheck) value(path []string, value *pb.Value, indexable bool) (si
 		}
 		return size, entries * (1 + len(elements))
 	case *pb.Value_MapValue:
-		s, e := in.fields(path, v.MapValue.GetFields(), indexable && !isVector(v.MapValue))
+		s, e := in.fields(path, v.MapValue.GetFields(), indexable && !wire.IsVector(v.MapValue))
 		return s, entries + e
 	case *pb.Value_ReferenceValue:
 		return len(wire.Relative(v.ReferenceValue)) + 1 + 16, entries
@@ -169,8 +169,6 @@ func (in contentCheck) checkName(path []string) {
 			"The name holds %q, which has to be escaped in every field path.", name[i])
 	}
 }
-
-func isVector(m *pb.MapValue) bool { return m.GetFields()["__type__"].GetStringValue() == "__vector__" }
 
 func distinct(values []*pb.Value) int {
 	seen := map[string]bool{}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/redact"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // Limits on the fields that are tracked for one collection.
@@ -65,7 +66,7 @@ func (a *Advisor) trackFields(c *call, coll *collection, name docName, w *pb.Wri
 	t.walk(&coll.fields, path[:0], w.GetUpdate().GetFields())
 	for _, transform := range w.GetUpdateTransforms() {
 		if transform.GetSetToServerValue() == pb.DocumentTransform_FieldTransform_REQUEST_TIME {
-			t.serverTime(splitField(transform.GetFieldPath()))
+			t.serverTime(query.Segments(transform.GetFieldPath()))
 		}
 	}
 }
@@ -130,7 +131,7 @@ func (t *fieldTracker) value(f *field, path []string, value *pb.Value) {
 	case *pb.Value_MapValue:
 		if size := len(v.MapValue.GetFields()); size >= largeArrayOrMap {
 			f.costReason = "holds large maps"
-		} else if size <= maxMapKeys && !isVector(v.MapValue) {
+		} else if size <= maxMapKeys && !wire.IsVector(v.MapValue) {
 			t.walk(&f.children, path, v.MapValue.GetFields())
 		}
 	}

@@ -94,15 +94,6 @@ func showField(names []string) string {
 	return strings.Join(shown, ".")
 }
 
-// splitField returns the names in a field path. It takes a malformed path for a single name.
-func splitField(path string) []string {
-	names, err := query.SplitPath(path)
-	if err != nil {
-		return []string{path}
-	}
-	return names
-}
-
 // fieldPlace is the Place of a finding about a field.
 func fieldPlace(collectionID string, names []string) string {
 	return redact.Name(collectionID) + ", field " + showField(names)

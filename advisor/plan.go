@@ -49,7 +49,7 @@ func (a *Advisor) checkIndexes(q queryCall, refused bool) {
 		shown := need.Index()
 		shown.CollectionGroup = redact.Name(need.Collection)
 		for i, f := range shown.Fields {
-			names := splitField(f.FieldPath)
+			names := query.Segments(f.FieldPath)
 			shown.Fields[i].FieldPath = showField(names)
 			for j := range names {
 				if !q.Own {
@@ -130,7 +130,7 @@ func (l *queryLog) add(need indexplan.Need) {
 // them, and are never shown.
 func topLevelFields(need indexplan.Need) (roots []string, personal bool) {
 	for _, f := range need.Fields() {
-		names := splitField(f.FieldPath)
+		names := query.Segments(f.FieldPath)
 		roots = append(roots, query.JoinPath(redact.Name(names[0])))
 		personal = personal || redact.SplitField(names) != "" ||
 			slices.ContainsFunc(names, func(name string) bool { return redact.Name(name) != name })

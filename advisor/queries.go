@@ -15,14 +15,12 @@ import (
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
-type aggregation = pb.StructuredAggregationQuery_Aggregation
-
 // A queryCall is a call that runs a query or listens to one.
 type queryCall struct {
 	*call
 	parent       string
 	query        *pb.StructuredQuery
-	aggregations []*aggregation
+	aggregations []*pb.StructuredAggregationQuery_Aggregation
 }
 
 // path returns the relative path of the collection that is queried.
@@ -40,8 +38,8 @@ func (a *Advisor) observeQuery(c *call) {
 	case *pb.RunQueryRequest:
 		q.parent, q.query = r.GetParent(), r.GetStructuredQuery()
 	case *pb.RunAggregationQueryRequest:
-		exceeded := r.GetStructuredAggregationQuery()
-		q.parent, q.query, q.aggregations = r.GetParent(), exceeded.GetStructuredQuery(), exceeded.GetAggregations()
+		aggregate := r.GetStructuredAggregationQuery()
+		q.parent, q.query, q.aggregations = r.GetParent(), aggregate.GetStructuredQuery(), aggregate.GetAggregations()
 	case *pb.ListenRequest:
 		target := r.GetAddTarget().GetQuery()
 		q.parent, q.query = target.GetParent(), target.GetStructuredQuery()

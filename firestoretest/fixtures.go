@@ -10,6 +10,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/status"
 
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/exportfile"
 	"github.com/firestorex/firestorex/internal/memstore"
 )
@@ -54,7 +55,7 @@ func (s *Server) LoadFixtures(path string) error {
 		}
 	}
 	if err := s.backend.put(context.Background(), database, writes); err != nil {
-		return status.Errorf(status.Code(err), "firestoretest: %s: %s", path, status.Convert(err).Message())
+		return errs.Errorf(status.Code(err), "firestoretest: %s: %s", path, status.Convert(err).Message())
 	}
 	return nil
 }

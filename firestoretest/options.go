@@ -11,10 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/firestorex/firestorex/indexes"
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // Options configure a [Server]. A nil *Options means the defaults.
@@ -107,7 +105,7 @@ func (o Options) validate() error {
 }
 
 func invalidArgument(format string, args ...any) error {
-	return status.Errorf(codes.InvalidArgument, "firestoretest: "+format, args...)
+	return errs.Invalid("firestoretest: "+format, args...)
 }
 
 // withEnvironment returns o with the settings of the variables that [New] lists.

@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/tailscale/hujson"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // MergeFile adds specs to the index file at path, as [Merge] does, and creates
@@ -26,7 +26,7 @@ func MergeFile(path string, specs ...Spec) error {
 	}
 	merged, err := merge(old, specs)
 	if err != nil {
-		return status.Errorf(codes.InvalidArgument, "indexes: %s: %v", path, err)
+		return errs.Invalid("indexes: %s: %w", path, err)
 	}
 	if bytes.Equal(merged, old) {
 		return nil
@@ -48,7 +48,7 @@ func MergeFile(path string, specs ...Spec) error {
 func Merge(data []byte, specs ...Spec) ([]byte, error) {
 	merged, err := merge(data, specs)
 	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "indexes: %v", err)
+		return nil, errs.Invalid("indexes: %w", err)
 	}
 	return merged, nil
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/tailscale/hujson"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // Limits of an index file. One with the 2,000 entries that a database can have
@@ -31,7 +31,7 @@ func ReadFile(path string) (Spec, error) {
 	}
 	spec, err := parseSpec(data)
 	if err != nil {
-		return Spec{}, status.Errorf(codes.InvalidArgument, "indexes: %s: %v", path, err)
+		return Spec{}, errs.Invalid("indexes: %s: %w", path, err)
 	}
 	return spec, nil
 }
@@ -46,7 +46,7 @@ func ReadFile(path string) (Spec, error) {
 func Parse(data []byte) (Spec, error) {
 	spec, err := parseSpec(data)
 	if err != nil {
-		return Spec{}, status.Errorf(codes.InvalidArgument, "indexes: %v", err)
+		return Spec{}, errs.Invalid("indexes: %w", err)
 	}
 	return spec, nil
 }

@@ -20,8 +20,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // The 500/50/5 rule.
@@ -62,13 +62,13 @@ type Options struct {
 func (o Options) validate() error {
 	switch {
 	case o.Start < 0 || math.IsNaN(o.Start):
-		return status.Errorf(codes.InvalidArgument, "ramp: Options.Start is %v, and must be zero or more", o.Start)
+		return errs.Invalid("ramp: Options.Start is %v, and must be zero or more", o.Start)
 	case o.Max < 0 || math.IsNaN(o.Max):
-		return status.Errorf(codes.InvalidArgument, "ramp: Options.Max is %v, and must be zero or more", o.Max)
+		return errs.Invalid("ramp: Options.Max is %v, and must be zero or more", o.Max)
 	case o.Max > 0 && o.Max < o.Start:
-		return status.Errorf(codes.InvalidArgument, "ramp: Options.Max is %v, and must not be below Start (%v)", o.Max, o.Start)
+		return errs.Invalid("ramp: Options.Max is %v, and must not be below Start (%v)", o.Max, o.Start)
 	case o.Processes < 0:
-		return status.Errorf(codes.InvalidArgument, "ramp: Options.Processes is %d, and must be zero or more", o.Processes)
+		return errs.Invalid("ramp: Options.Processes is %d, and must be zero or more", o.Processes)
 	default:
 		return nil
 	}
@@ -115,7 +115,7 @@ func New(opts *Options) (*Limiter, error) {
 // ends first, Wait returns its error and counts nothing.
 func (l *Limiter) Wait(ctx context.Context, n int) error {
 	if n < 0 {
-		return status.Errorf(codes.InvalidArgument, "ramp: cannot wait for %d operations", n)
+		return errs.Invalid("ramp: cannot wait for %d operations", n)
 	}
 	if err := l.waiters.Acquire(ctx, 1); err != nil {
 		return err

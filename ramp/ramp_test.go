@@ -150,7 +150,7 @@ func TestBadOptions(t *testing.T) {
 		"Processes": {{Processes: -1}},
 	} {
 		for _, opts := range all {
-			if _, err := ramp.New(&opts); status.Code(err) != codes.InvalidArgument || !strings.HasPrefix(status.Convert(err).Message(), "ramp: Options."+field) {
+			if _, err := ramp.New(&opts); status.Code(err) != codes.InvalidArgument || !strings.HasPrefix(err.Error(), "ramp: Options."+field) {
 				t.Errorf("New(%+v) = %v, want an error about %s", opts, err, field)
 			}
 		}

@@ -8,10 +8,10 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -38,7 +38,7 @@ type attempt struct {
 }
 
 // errDropped marks a lost commit that it is safe to make again.
-var errDropped = status.Error(codes.Unavailable, "the commit was lost on its way")
+var errDropped = errs.Errorf(codes.Unavailable, "the commit was lost on its way")
 
 func (c *Counter) newAttempt(shard string) *attempt {
 	return &attempt{counter: c, shard: shard, id: ids.New(), slot: slotName(rand.IntN(markSlots)), notAppliedAt: c.client.StartOfHistory()}

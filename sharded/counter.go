@@ -3,7 +3,6 @@ package sharded
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"path"
@@ -12,11 +11,13 @@ import (
 	"sync/atomic"
 
 	"cloud.google.com/go/firestore"
+	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 )
 
@@ -27,11 +28,13 @@ const (
 )
 
 var (
-	// ErrOverflow says that a total does not fit an int64, or would not.
-	ErrOverflow = errors.New("sharded: the total overflows int64")
+	// ErrOverflow says that a total does not fit an int64, or would not. Its status
+	// code is OUT_OF_RANGE.
+	ErrOverflow = errs.Errorf(codes.OutOfRange, "sharded: the total overflows int64")
 	// ErrInexact says that another program left a number in a shard that is not
-	// whole, or that Firestore may have rounded or saturated.
-	ErrInexact = errors.New("sharded: a shard holds no exact whole number")
+	// whole, or that Firestore may have rounded or saturated. Its status code is
+	// FAILED_PRECONDITION.
+	ErrInexact = errs.Errorf(codes.FailedPrecondition, "sharded: a shard holds no exact whole number")
 )
 
 // CounterOptions configures a [Counter]. The defaults match the layout of
@@ -83,16 +86,16 @@ func NewCounter(c *firestorex.Client, ref *firestore.DocumentRef, opts *CounterO
 	opts = cmp.Or(opts, &CounterOptions{})
 	collection, field := cmp.Or(opts.Collection, "shards"), cmp.Or(opts.Field, "Count")
 	if err := ids.Validate(collection); err != nil {
-		return nil, core.Invalid("sharded: CounterOptions.Collection: %w", err)
+		return nil, errs.Invalid("sharded: CounterOptions.Collection: %w", err)
 	}
 	if collection == fenceCollection {
-		return nil, core.Invalid("sharded: CounterOptions.Collection: %q is reserved", collection)
+		return nil, errs.Invalid("sharded: CounterOptions.Collection: %q is reserved", collection)
 	}
 	if err := query.CheckNames(field); err != nil {
-		return nil, core.Invalid("sharded: CounterOptions.Field: %w", err)
+		return nil, errs.Invalid("sharded: CounterOptions.Field: %w", err)
 	}
 	if field == ownField {
-		return nil, core.Invalid("sharded: CounterOptions.Field: %q is reserved", field)
+		return nil, errs.Invalid("sharded: CounterOptions.Field: %q is reserved", field)
 	}
 	counter := &Counter{client: client.Own(), shards: doc.Collection(collection), fences: doc.Collection(fenceCollection), field: field}
 	if err := counter.SetShards(cmp.Or(opts.Shards, defaultShards)); err != nil {
@@ -106,7 +109,7 @@ func NewCounter(c *firestorex.Client, ref *firestore.DocumentRef, opts *CounterO
 // 999. It is safe at any time: shards that fall out of use are still counted.
 func (c *Counter) SetShards(n int) error {
 	if n < 1 || n > maxShards {
-		return core.Invalid("sharded: Shards is %d, and must be from 1 to %d", n, maxShards)
+		return errs.Invalid("sharded: Shards is %d, and must be from 1 to %d", n, maxShards)
 	}
 	c.width.Store(int64(n))
 	return nil
@@ -134,10 +137,10 @@ func (c *Counter) Add(ctx context.Context, n int64) error {
 // as a write of tx, so call it after the reads. It reads nothing.
 func (c *Counter) AddTx(tx *firestore.Transaction, n int64) error {
 	if tx == nil {
-		return core.Invalid("sharded: the transaction is nil")
+		return errs.Invalid("sharded: the transaction is nil")
 	}
 	if !small(n) {
-		return core.Invalid("sharded: AddTx takes amounts within ±10^13; use Add for a larger one")
+		return errs.Invalid("sharded: AddTx takes amounts within ±10^13; use Add for a larger one")
 	}
 	if err := tx.Set(c.shards.Doc(path.Base(c.anyShard())), map[string]any{c.field: firestore.Increment(n)}, firestore.MergeAll); err != nil {
 		return wrap("add", err)

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/grpc/codes"
 
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -47,7 +49,7 @@ func (c *Counter) countIn(shard *pb.Document) *pb.Value { return valueIn(shard, 
 // checkFormat refuses a shard that a newer release has written to.
 func checkFormat(shard *pb.Document) error {
 	if stored := valueIn(shard, ownField, formatField).GetIntegerValue(); stored > format {
-		return fmt.Errorf("sharded: shard %s has format %d, and this release knows only %d; upgrade firestorex", path.Base(shard.GetName()), stored, format)
+		return errs.Errorf(codes.FailedPrecondition, "sharded: shard %s has format %d, and this release knows only %d; upgrade firestorex", path.Base(shard.GetName()), stored, format)
 	}
 	return nil
 }

@@ -106,10 +106,8 @@ func (a *attempt) createFence(ctx context.Context, now time.Time) error {
 // expiredFences returns some of the fences that are no longer needed at now.
 // Clearing them can wait, so a failure here must not leave a count in doubt.
 func (c *Counter) expiredFences(ctx context.Context, now time.Time) []*pb.Document {
-	q := &pb.StructuredQuery{
-		From:  []*pb.StructuredQuery_CollectionSelector{{CollectionId: c.fences.ID}},
-		Where: query.Comparison(&pb.StructuredQuery_FieldReference{FieldPath: expiresField}, pb.StructuredQuery_FieldFilter_LESS_THAN, wire.Time(now)),
-	}
+	q := query.Collection(c.fences.ID)
+	q.Where = query.Comparison(query.Field(expiresField), pb.StructuredQuery_FieldFilter_LESS_THAN, wire.Time(now))
 	page, _ := c.client.FirstPage(ctx, path.Dir(c.fences.Path), q, &core.ScanOptions{PageSize: sweepSize})
 	return page.Docs
 }

@@ -8,6 +8,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/firestoretest"
 	"github.com/firestorex/firestorex/sharded"
@@ -34,7 +37,7 @@ func TestLargeAmountsAgainstAModel(t *testing.T) {
 		}
 		if want.IsInt64() {
 			wantValue(t, counter, want.Int64())
-		} else if got, err := counter.Value(t.Context()); !errors.Is(err, sharded.ErrOverflow) {
+		} else if got, err := counter.Value(t.Context()); !errors.Is(err, sharded.ErrOverflow) || status.Code(err) != codes.OutOfRange {
 			t.Fatalf("Value of %v = %d, %v; want ErrOverflow", want, got, err)
 		}
 	}

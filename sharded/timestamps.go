@@ -13,12 +13,9 @@ import (
 
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 )
-
-// maxDisjunctions is how many alternatives Firestore allows in one query.
-const maxDisjunctions = 30
 
 // TimestampOptions configures [Timestamps].
 type TimestampOptions struct {
@@ -57,13 +54,13 @@ type Timestamps struct {
 func NewTimestamps(collectionID, field string, shards int, opts *TimestampOptions) (*Timestamps, error) {
 	opts = cmp.Or(opts, &TimestampOptions{})
 	if err := ids.Validate(collectionID); err != nil {
-		return nil, core.Invalid("sharded: the collection ID: %w", err)
+		return nil, errs.Invalid("sharded: the collection ID: %w", err)
 	}
-	if shards < 1 || shards > maxDisjunctions {
-		return nil, core.Invalid("sharded: shards is %d, and must be from 1 to %d, the most that one query can merge", shards, maxDisjunctions)
+	if shards < 1 || shards > query.MaxDisjunctions {
+		return nil, errs.Invalid("sharded: shards is %d, and must be from 1 to %d, the most that one query can merge", shards, query.MaxDisjunctions)
 	}
 	if opts.WriteShards < 0 || opts.WriteShards > shards {
-		return nil, core.Invalid("sharded: TimestampOptions.WriteShards is %d, and must be from 0 to %d", opts.WriteShards, shards)
+		return nil, errs.Invalid("sharded: TimestampOptions.WriteShards is %d, and must be from 0 to %d", opts.WriteShards, shards)
 	}
 	t := &Timestamps{collection: collectionID, shards: shards, written: cmp.Or(opts.WriteShards, shards), scopes: []indexes.Scope{indexes.Collection}}
 	if opts.Group {
@@ -71,10 +68,10 @@ func NewTimestamps(collectionID, field string, shards int, opts *TimestampOption
 	}
 	var err error
 	if t.field, err = parsePath(field); err != nil {
-		return nil, core.Invalid("sharded: the timestamp field: %w", err)
+		return nil, errs.Invalid("sharded: the timestamp field: %w", err)
 	}
 	if t.shardField, err = parsePath(cmp.Or(opts.ShardField, "shard"), t.field); err != nil {
-		return nil, core.Invalid("sharded: TimestampOptions.ShardField: %w", err)
+		return nil, errs.Invalid("sharded: TimestampOptions.ShardField: %w", err)
 	}
 	t.filters = [][]firestore.FieldPath{{t.shardField}}
 	for _, filter := range opts.Filters {
@@ -82,7 +79,7 @@ func NewTimestamps(collectionID, field string, shards int, opts *TimestampOption
 		for _, dotted := range filter {
 			path, err := parsePath(dotted, append(paths, t.field)...)
 			if err != nil {
-				return nil, core.Invalid("sharded: TimestampOptions.Filters: %w", err)
+				return nil, errs.Invalid("sharded: TimestampOptions.Filters: %w", err)
 			}
 			paths = append(paths, path)
 		}
@@ -116,7 +113,7 @@ func (t *Timestamps) Shard() int { return rand.IntN(t.written) }
 // past Firestore's limit of 30 disjunctions.
 func (t *Timestamps) Query(q firestore.Query, dir firestore.Direction) (firestore.Query, error) {
 	if err := t.check(q, dir); err != nil {
-		return firestore.Query{}, core.Invalid("sharded: %w", err)
+		return firestore.Query{}, errs.Invalid("sharded: %w", err)
 	}
 	all := make([]int, t.shards)
 	for i := range all {
@@ -140,38 +137,18 @@ func (t *Timestamps) check(q firestore.Query, dir firestore.Direction) error {
 	if len(sq.GetOrderBy()) > 0 || sq.GetStartAt() != nil || sq.GetEndAt() != nil {
 		return errors.New("the query already has an order or a cursor; the order is set here, and cursors go on the query that is returned")
 	}
-	own, err := disjunctions(sq.GetWhere())
-	if err != nil {
-		return err
+	if hasNotIn(sq.GetWhere()) {
+		return errors.New(`a "not-in" filter cannot be combined with the "in" filter that merges the shards`)
 	}
-	if own*t.shards > maxDisjunctions {
+	if query.Disjunctions(sq.GetWhere())*float64(t.shards) > query.MaxDisjunctions {
 		return fmt.Errorf("with %d shards a query's own filters may have %d disjunctions, as Firestore allows %d in all; split its in, array-contains-any or OR filters over several queries",
-			t.shards, maxDisjunctions/t.shards, maxDisjunctions)
+			t.shards, query.MaxDisjunctions/t.shards, query.MaxDisjunctions)
 	}
 	return nil
 }
 
-// disjunctions counts the alternatives in f's disjunctive normal form, and stops
-// once they are past the limit.
-func disjunctions(f *pb.StructuredQuery_Filter) (int, error) {
-	switch f.GetFieldFilter().GetOp() {
-	case pb.StructuredQuery_FieldFilter_NOT_IN:
-		return 0, errors.New(`a "not-in" filter cannot be combined with the "in" filter that merges the shards`)
-	case pb.StructuredQuery_FieldFilter_IN, pb.StructuredQuery_FieldFilter_ARRAY_CONTAINS_ANY:
-		return len(f.GetFieldFilter().GetValue().GetArrayValue().GetValues()), nil
-	}
-	sum, product := 0, 1
-	for _, part := range f.GetCompositeFilter().GetFilters() {
-		n, err := disjunctions(part)
-		if err != nil {
-			return 0, err
-		}
-		sum, product = sum+n, min(product*n, maxDisjunctions+1)
-	}
-	if f.GetCompositeFilter().GetOp() == pb.StructuredQuery_CompositeFilter_OR {
-		return sum, nil
-	}
-	return product, nil
+func hasNotIn(f *pb.StructuredQuery_Filter) bool {
+	return f.GetFieldFilter().GetOp() == pb.StructuredQuery_FieldFilter_NOT_IN || slices.ContainsFunc(f.GetCompositeFilter().GetFilters(), hasNotIn)
 }
 
 // Indexes returns what sharding needs: exemptions for the timestamp and the

@@ -21,7 +21,7 @@ import (
 func (c *Counter) Value(ctx context.Context) (int64, error) {
 	const alias = "total"
 	sums, _, err := c.client.Aggregate(ctx, path.Dir(c.shards.Path), &pb.StructuredAggregationQuery{
-		QueryType: &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: c.allShards()},
+		QueryType: &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: query.Collection(c.shards.ID)},
 		Aggregations: []*pb.StructuredAggregationQuery_Aggregation{{Alias: alias, Operator: &pb.StructuredAggregationQuery_Aggregation_Sum_{
 			Sum: &pb.StructuredAggregationQuery_Aggregation_Sum{Field: &pb.StructuredQuery_FieldReference{FieldPath: query.JoinPath(c.field)}},
 		}}},
@@ -52,13 +52,9 @@ func (c *Counter) Value(ctx context.Context) (int64, error) {
 	return total.Int64(), nil
 }
 
-func (c *Counter) allShards() *pb.StructuredQuery {
-	return &pb.StructuredQuery{From: []*pb.StructuredQuery_CollectionSelector{{CollectionId: c.shards.ID}}}
-}
-
 // readShards reads every shard from one snapshot, or in tx if that is not nil.
 func (c *Counter) readShards(ctx context.Context, tx *core.Tx) (shards []*pb.Document, err error) {
-	for row, err := range c.client.Query(ctx, path.Dir(c.shards.Path), query.Resumable(c.allShards()), &core.ReadOptions{Tx: tx}) {
+	for row, err := range c.client.Query(ctx, path.Dir(c.shards.Path), query.Resumable(query.Collection(c.shards.ID)), &core.ReadOptions{Tx: tx}) {
 		if err != nil {
 			return nil, err
 		}

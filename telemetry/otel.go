@@ -15,7 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/redact"
 )
 
@@ -46,11 +46,9 @@ type Options struct {
 // and under "firestorex.": retries, resumes, hedges, unknown_outcomes,
 // billed.reads, billed.writes, billed.deletes and ramp.rate.
 func OpenTelemetry(opts *Options) (firestorex.Observer, error) {
-	if opts == nil {
-		opts = &Options{}
-	}
+	opts = cmp.Or(opts, &Options{})
 	if opts.MaxCollections < 0 {
-		return nil, core.Invalid("telemetry: Options.MaxCollections is %d, and must be zero or more", opts.MaxCollections)
+		return nil, errs.Invalid("telemetry: Options.MaxCollections is %d, and must be zero or more", opts.MaxCollections)
 	}
 	o := &otelObserver{
 		tracer:         cmp.Or(opts.TracerProvider, otel.GetTracerProvider()).Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),

@@ -14,6 +14,7 @@
 package txretry
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 	"runtime"
@@ -21,12 +22,12 @@ import (
 
 	apiv1 "cloud.google.com/go/firestore/apiv1"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/transport"
 	"github.com/firestorex/firestorex/internal/transport/rpc"
 	"github.com/firestorex/firestorex/internal/transport/txn"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 // ErrOutcomeUnknown is the same error as firestorex.ErrOutcomeUnknown.
@@ -48,16 +49,14 @@ var databaseName = regexp.MustCompile(`^projects/[^/]+/databases/[^/]+$`)
 // and commits the writes that f made. If f returns an error or panics, the
 // transaction is rolled back and Run does the same.
 func Run(ctx context.Context, c *apiv1.Client, database string, f func(context.Context, *Tx) error, opts *Options) (*pb.CommitResponse, error) {
-	if opts == nil {
-		opts = &Options{}
-	}
+	opts = cmp.Or(opts, &Options{})
 	switch {
 	case c == nil || f == nil:
-		return nil, invalid("the client and the function must not be nil")
+		return nil, errs.Invalid("txretry: the client and the function must not be nil")
 	case !databaseName.MatchString(database):
-		return nil, invalid("the database %q is not of the form projects/P/databases/D", database)
+		return nil, errs.Invalid("txretry: the database %q is not of the form projects/P/databases/D", database)
 	case opts.MaxAttempts < 0:
-		return nil, invalid("Options.MaxAttempts is %d; it must not be negative", opts.MaxAttempts)
+		return nil, errs.Invalid("txretry: Options.MaxAttempts is %d; it must not be negative", opts.MaxAttempts)
 	}
 	defer runtime.KeepAlive(c)
 	var committed *pb.CommitResponse
@@ -71,7 +70,7 @@ func Run(ctx context.Context, c *apiv1.Client, database string, f func(context.C
 		}
 		writes := tx.written()
 		if opts.ReadOnly && len(writes) > 0 {
-			return invalid("a read-only transaction cannot write")
+			return errs.Invalid("txretry: a read-only transaction cannot write")
 		}
 		request := &pb.CommitRequest{Database: database, Writes: writes, Transaction: tx.id}
 		committed, err = rpc.OnlyAs[*pb.CommitResponse](t.Send(ctx, rpc.Call{Method: rpc.Commit, Request: request}))
@@ -96,7 +95,7 @@ type Tx struct {
 // could not show.
 func (tx *Tx) Get(ctx context.Context, names ...string) ([]*pb.Document, error) {
 	if len(tx.written()) > 0 {
-		return nil, invalid("Get after Write; a transaction reads first")
+		return nil, errs.Invalid("txretry: Get after Write; a transaction reads first")
 	}
 	docs := make([]*pb.Document, len(names))
 	if len(names) == 0 {
@@ -124,8 +123,4 @@ func (tx *Tx) written() []*pb.Write {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
 	return tx.writes
-}
-
-func invalid(format string, args ...any) error {
-	return status.Errorf(codes.InvalidArgument, "txretry: "+format, args...)
 }

@@ -13,9 +13,6 @@ import (
 	"github.com/firestorex/firestorex/internal/query"
 )
 
-// maxDisjunctions is the most that the service accepts in a query.
-const maxDisjunctions = 30
-
 // A Need is what a query asks of the indexes. A query with OR filters has one for
 // each of its disjunctions, and runs only if all of them are served.
 type Need struct {
@@ -83,7 +80,7 @@ func disjunctions(f *pb.StructuredQuery_Filter) [][]indexes.Field {
 				product = append(product, slices.Concat(left, right))
 			}
 		}
-		if branches = product; len(branches) > maxDisjunctions {
+		if branches = product; len(branches) > query.MaxDisjunctions {
 			return nil
 		}
 	}

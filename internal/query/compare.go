@@ -13,6 +13,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/ids"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // The types of value, in the order in which the service sorts them.
@@ -49,7 +50,7 @@ func rank(v *pb.Value) int {
 	case *pb.Value_ArrayValue:
 		return arrayRank
 	case *pb.Value_MapValue:
-		if v.GetMapValue().GetFields()["__type__"].GetStringValue() == "__vector__" {
+		if wire.IsVector(v.GetMapValue()) {
 			return vectorRank
 		}
 		return mapRank

@@ -9,9 +9,9 @@ import (
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -42,9 +42,9 @@ func Order(q *pb.StructuredQuery) []*pb.StructuredQuery_Order {
 	direction := pb.StructuredQuery_ASCENDING
 	ordered := map[string]bool{}
 	add := func(path string) {
-		ordered[JoinPath(segments(path)...)] = true
+		ordered[JoinPath(Segments(path)...)] = true
 		order = append(order, &pb.StructuredQuery_Order{
-			Field:     &pb.StructuredQuery_FieldReference{FieldPath: path},
+			Field:     Field(path),
 			Direction: direction,
 		})
 	}
@@ -73,25 +73,17 @@ func inequalities(f *pb.StructuredQuery_Filter) [][]string {
 	case pb.StructuredQuery_FieldFilter_LESS_THAN, pb.StructuredQuery_FieldFilter_LESS_THAN_OR_EQUAL,
 		pb.StructuredQuery_FieldFilter_GREATER_THAN, pb.StructuredQuery_FieldFilter_GREATER_THAN_OR_EQUAL,
 		pb.StructuredQuery_FieldFilter_NOT_EQUAL, pb.StructuredQuery_FieldFilter_NOT_IN:
-		return [][]string{segments(f.GetFieldFilter().GetField().GetFieldPath())}
+		return [][]string{Segments(f.GetFieldFilter().GetField().GetFieldPath())}
 	}
 	switch f.GetUnaryFilter().GetOp() {
 	case pb.StructuredQuery_UnaryFilter_IS_NOT_NULL, pb.StructuredQuery_UnaryFilter_IS_NOT_NAN:
-		return [][]string{segments(f.GetUnaryFilter().GetField().GetFieldPath())}
+		return [][]string{Segments(f.GetUnaryFilter().GetField().GetFieldPath())}
 	}
 	var fields [][]string
 	for _, child := range f.GetCompositeFilter().GetFilters() {
 		fields = append(fields, inequalities(child)...)
 	}
 	return fields
-}
-
-// segments takes a malformed path for one field name. The server will refuse it.
-func segments(path string) []string {
-	if split, err := SplitPath(path); err == nil {
-		return split
-	}
-	return []string{path}
 }
 
 // Position returns the cursor values of doc in order, which may share memory with
@@ -105,7 +97,7 @@ func Position(order []*pb.StructuredQuery_Order, doc *pb.Document) ([]*pb.Value,
 			continue
 		}
 		var ok bool
-		if values[i], ok = wire.Field(doc, segments(path)); !ok {
+		if values[i], ok = wire.Field(doc, Segments(path)); !ok {
 			return nil, false
 		}
 	}
@@ -117,7 +109,7 @@ func Position(order []*pb.StructuredQuery_Order, doc *pb.Document) ([]*pb.Value,
 func After(order []*pb.StructuredQuery_Order, doc *pb.Document) (*pb.Cursor, error) {
 	values, ok := Position(order, doc)
 	if !ok {
-		return nil, status.Error(codes.Internal, "the server returned a document that lacks a field of the query's order")
+		return nil, errs.Errorf(codes.Internal, "the server returned a document that lacks a field of the query's order")
 	}
 	return proto.CloneOf(&pb.Cursor{Values: values}), nil
 }

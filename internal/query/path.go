@@ -41,6 +41,26 @@ func SplitPath(fieldPath string) ([]string, error) {
 	}
 }
 
+// Segments is [SplitPath] that takes a malformed path for a single name. The server
+// refuses such a path, so no stored document has that field.
+func Segments(fieldPath string) []string {
+	if names, err := SplitPath(fieldPath); err == nil {
+		return names
+	}
+	return []string{fieldPath}
+}
+
+// CanonicalPath returns the same text for every spelling of a field path, such
+// as a.b and `a`.b. It leaves alone a malformed path, and the "*" that stands for
+// all fields in an index file.
+func CanonicalPath(path string) string {
+	names, err := SplitPath(path)
+	if err != nil || path == "*" {
+		return path
+	}
+	return JoinPath(names...)
+}
+
 // CheckNames applies the service's rules to the names of fields.
 func CheckNames(names ...string) error {
 	for _, name := range names {

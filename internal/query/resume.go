@@ -34,7 +34,7 @@ func Resumable(q *pb.StructuredQuery) *pb.StructuredQuery {
 
 // within reports whether the field at path is the one at outer, or lies inside it.
 func within(path, outer string) bool {
-	inner, prefix := segments(path), segments(outer)
+	inner, prefix := Segments(path), Segments(outer)
 	return len(inner) >= len(prefix) && slices.Equal(inner[:len(prefix)], prefix)
 }
 
@@ -46,7 +46,7 @@ func Project(doc *pb.Document, selection *pb.StructuredQuery_Projection) *pb.Doc
 	}
 	kept := &pb.Document{Name: doc.GetName(), CreateTime: doc.GetCreateTime(), UpdateTime: doc.GetUpdateTime(), Fields: map[string]*pb.Value{}}
 	for _, field := range selection.GetFields() {
-		path := segments(field.GetFieldPath())
+		path := Segments(field.GetFieldPath())
 		value, ok := wire.Field(doc, path)
 		if !ok {
 			continue

@@ -10,7 +10,8 @@ import (
 // The service rewrites a filter as an OR of ANDs, in which each value of an "in" or
 // an "array-contains-any" is a disjunction of its own, and limits the size of that.
 const (
-	maxDisjunctions = 30
+	// MaxDisjunctions is the most disjunctions that one query can have.
+	MaxDisjunctions = 30
 	maxComponents   = 100 // comparisons in all the disjunctions, plus orders, plus one for a parent document
 )
 
@@ -35,11 +36,11 @@ func SplitFilter(q *pb.StructuredQuery) (Split, error) {
 	room := maxComponents - len(q.GetOrderBy()) - 1
 	fits := func(f *pb.StructuredQuery_Filter) bool {
 		disjunctions, comparisons := normalSize(f)
-		return disjunctions <= maxDisjunctions && comparisons <= float64(room)
+		return disjunctions <= MaxDisjunctions && comparisons <= float64(room)
 	}
 	for pending := []*pb.StructuredQuery_Filter{q.GetWhere()}; len(pending) > 0; {
 		if len(s.Filters)+len(pending) > MaxParts {
-			return Split{}, fmt.Errorf("the filter would take more than %d requests of up to %d alternatives each; lists that are joined by AND multiply", MaxParts, maxDisjunctions)
+			return Split{}, fmt.Errorf("the filter would take more than %d requests of up to %d alternatives each; lists that are joined by AND multiply", MaxParts, MaxDisjunctions)
 		}
 		f := pending[len(pending)-1]
 		pending = pending[:len(pending)-1]
@@ -50,7 +51,7 @@ func SplitFilter(q *pb.StructuredQuery) (Split, error) {
 		}
 		// Take as many alternatives as fit. If not even one does, another choice must
 		// be split as well, and halving this one brings that one's turn.
-		take := min(widest.count-1, maxDisjunctions)
+		take := min(widest.count-1, MaxDisjunctions)
 		for take > 0 && !fits(widest.keep(0, take)) {
 			take--
 		}
@@ -61,6 +62,13 @@ func SplitFilter(q *pb.StructuredQuery) (Split, error) {
 		s.Overlap = s.Overlap || !widest.exclusive
 	}
 	return s, nil
+}
+
+// Disjunctions returns how many disjunctions f has as an OR of ANDs. It is a float,
+// because the count multiplies with each list.
+func Disjunctions(f *pb.StructuredQuery_Filter) float64 {
+	disjunctions, _ := normalSize(f)
+	return disjunctions
 }
 
 // normalSize returns the size of f as an OR of ANDs. The counts multiply, so they

@@ -7,8 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // Ages from roundFrom up are rounded to a whole second, so that contexts made
@@ -27,7 +26,7 @@ type Pin struct {
 func Ago(age time.Duration) *Pin {
 	p := &Pin{made: time.Now(), age: age}
 	if age < 0 {
-		p.err = status.Errorf(codes.InvalidArgument, "stale: the age %v is negative", age)
+		p.err = errs.Invalid("stale: the age %v is negative", age)
 	}
 	return p
 }
@@ -36,7 +35,7 @@ func Ago(age time.Duration) *Pin {
 func At(t time.Time) *Pin {
 	p := &Pin{}
 	if t.IsZero() {
-		p.err = status.Error(codes.InvalidArgument, "stale: the read time is the zero time")
+		p.err = errs.Invalid("stale: the read time is the zero time")
 	}
 	t = t.Truncate(time.Microsecond)
 	p.at.Store(&t)
