@@ -165,10 +165,11 @@ func (b *batch) pushBack(jobs []*job) {
 
 // finish reports whether a job needs no further attempt.
 func (b *batch) finish(ctx context.Context, j *job) bool {
-	if j.err != nil && !j.mayRetry {
-		b.giveUp(ctx, []*job{j}, b.loop.Final(ctx, j.err))
+	if j.err == nil || j.mayRetry {
+		return j.err == nil
 	}
-	return j.err == nil || !j.mayRetry
+	b.giveUp(ctx, []*job{j}, b.loop.Final(ctx, j.err)) // from here j may belong to another goroutine
+	return true
 }
 
 // giveUp fails jobs with err, or settles them where an attempt may have applied.
