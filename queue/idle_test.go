@@ -191,7 +191,7 @@ func TestSubcollectionsAreReportedBehindManyScheduledJobs(t *testing.T) {
 
 func TestASlowBacklogIsNotReadAgainAndAgain(t *testing.T) {
 	t.Parallel()
-	const n = 100
+	const n = 200
 	for name, fill := range map[string]func(f *fixture, q *queue.Queue){
 		"behind an odd order value": func(f *fixture, _ *queue.Queue) {
 			f.seed(n)
@@ -201,7 +201,7 @@ func TestASlowBacklogIsNotReadAgainAndAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(f *fixture) {
-				q := f.open(&queue.Options{Workers: 1, Sweep: 500 * time.Millisecond})
+				q := f.open(&queue.Options{Workers: 1, Sweep: time.Second})
 				fill(f, q)
 				time.Sleep(time.Second)
 				used := f.srv.Measure(func() {
