@@ -220,7 +220,11 @@ func TestKilledConsumersLoseNothingAndRepeatNoWrite(t *testing.T) {
 		hosts.Go(func() {
 			for {
 				allDue := time.Now().After(lastDue) // or else Drain may leave some
-				p, err := f.runConsumer(1000, size(8, 15)+random.IntN(size(12, 25)))
+				killAfter := size(8, 15) + random.IntN(size(12, 25))
+				if int(kills.Load()) >= size(4, 20) {
+					killAfter = 0 // so that the test ends on a slow machine too
+				}
+				p, err := f.runConsumer(1000, killAfter)
 				switch {
 				case err != nil:
 					t.Error(err)

@@ -9,15 +9,16 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/retry"
 )
 
 var (
 	// ErrDuplicate says that a job was not added, because one with the same [Key]
 	// waits or runs.
-	ErrDuplicate = status.Error(codes.AlreadyExists, "a job with this key waits or runs")
+	ErrDuplicate = core.Errorf(codes.AlreadyExists, "a job with this key waits or runs")
 	// ErrPaused ends a [Queue.Drain] that finds work in a paused queue.
-	ErrPaused = status.Error(codes.FailedPrecondition, "the queue is paused")
+	ErrPaused = core.Errorf(codes.FailedPrecondition, "the queue is paused")
 	// ErrUnordered reports documents that lack the order field. No ordered query
 	// returns them, so they are neither handled nor deleted.
 	ErrUnordered = errors.New("documents lack the order field")
