@@ -87,7 +87,7 @@ func TestVersionedWritesUnderRivalsAndLostReplies(t *testing.T) {
 			}
 			balances[d.Version] = d.Data.Balance
 		}
-		applied := 0
+		stored := map[int]bool{} // the balances of the writes that applied
 		var rivals sync.WaitGroup
 		for name, write := range map[string]func(*firestorex.Repo[wallet], wallet, firestorex.Version) (doc, error){
 			"Replace": func(r *firestorex.Repo[wallet], w wallet, v firestorex.Version) (doc, error) {
@@ -111,8 +111,8 @@ func TestVersionedWritesUnderRivalsAndLostReplies(t *testing.T) {
 					written, err := write(repo, wallet{Owner: name, Balance: seen.Data.Balance + 1}, seen.Version)
 					mu.Lock()
 					switch note(seen); {
-					case err == nil && written.Data.Owner == name && len(written.Version) > len("v1.0"):
-						applied++
+					case err == nil && written.Data.Owner == name && !stored[written.Data.Balance]:
+						stored[written.Data.Balance] = true
 						note(written)
 					case errors.Is(err, firestorex.ErrOutcomeUnknown):
 						unknown++
@@ -124,7 +124,7 @@ func TestVersionedWritesUnderRivalsAndLostReplies(t *testing.T) {
 			})
 		}
 		rivals.Wait()
-		if got := getDoc(t, check, "a").Data.Balance; got < applied || got > applied+unknown || applied < 30 {
+		if got, applied := getDoc(t, check, "a").Data.Balance, len(stored); got < applied || got > applied+unknown || applied < 30 {
 			t.Errorf("the balance is %d after %d writes that applied and %d that may have", got, applied, unknown)
 		}
 	})

@@ -136,7 +136,9 @@ func TestWatchOutlastsALongOutage(t *testing.T) {
 		}
 
 		// A stream that is silent for minutes is replaced, which gives no snapshot.
-		time.AfterFunc(10*time.Minute, func() { d.remove("c") })
+		var remover sync.WaitGroup
+		defer remover.Wait()
+		remover.Go(func() { time.Sleep(10 * time.Minute); d.remove("c") })
 		_ = next("b: -c@1")
 	})
 }

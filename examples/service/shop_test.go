@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -36,7 +37,11 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	db, file := firestoretest.New(t), indexFile(t)
+	return fixtureOn(t, firestoretest.New(t))
+}
+
+func fixtureOn(t *testing.T, db *firestoretest.Server) *fixture {
+	file := indexFile(t)
 	watcher := advisor.ForTest(t, &advisor.Options{Indexes: &file})
 	// A hedged read would make the costs depend on timing.
 	client := db.ClientWithConfig(t, firestorex.Config{Observers: []firestorex.Observer{watcher}, DisableHedging: true})
@@ -265,8 +270,14 @@ func TestOrdersNeverOversellUnderFaults(t *testing.T) {
 	f.wantNow(id, 0, 0, 8)
 }
 
+// The requests run out of time, so this test is on a fake clock.
 func TestWritesInDoubt(t *testing.T) {
-	f := newFixture(t)
+	t.Parallel()
+	synctest.Test(t, testWritesInDoubt)
+}
+
+func testWritesInDoubt(t *testing.T) {
+	f := fixtureOn(t, firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true}))
 	id := f.product("home", 100, 5)
 	// The next commit applies, its reply is lost, and then the database is out of reach.
 	inDoubt := func(status int, send func() *httptest.ResponseRecorder) (retryAfter string) {
@@ -284,7 +295,6 @@ func TestWritesInDoubt(t *testing.T) {
 		}
 		return w.Header().Get("Retry-After")
 	}
-	f.timeout = 2 * time.Second
 
 	if inDoubt(http.StatusServiceUnavailable, func() *httptest.ResponseRecorder { return f.order("k", id, 2) }) == "" {
 		t.Error("the caller is not told to repeat an order, which is safe")
