@@ -238,3 +238,16 @@ func TestUniqueValuesAreCheckedAgainAfterARival(t *testing.T) {
 		}
 	})
 }
+
+func TestMutatesThatWaitTogetherAreEachCheckedForUniqueValues(t *testing.T) {
+	walletsOnFakeClock(t, func(t *testing.T, _ *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+		repo := repoOn[login](t, client)
+		setAll(t, client, repo, map[string]login{"holder": {Email: "taken@x"}, "a": {}})
+		srv.Inject(firestoretest.Delay(10 * time.Millisecond))
+		first := make(chan error)
+		go func() { first <- errOf(repo.Mutate(t.Context(), "a", setEmail("taken@x"))) }()
+		time.Sleep(time.Millisecond)
+		wantRepoError(t, errOf(repo.Mutate(t.Context(), "a", setEmail("free@x"))), nil, codes.OK)
+		wantDuplicate(t, <-first)
+	})
+}

@@ -44,6 +44,9 @@ func (c *Client) DeclareUnique(collection string, paths [][]string) {
 	}
 }
 
+// HasUnique reports whether the document with this full name has a unique field.
+func (c *Client) HasUnique(name string) bool { return c.uniqueFields().Has(name) }
+
 // ClaimsUnique reports whether w stores a value in a unique field.
 func (c *Client) ClaimsUnique(w *pb.Write) bool {
 	claims, err := c.uniqueFields().Claims(w)

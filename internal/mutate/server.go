@@ -166,14 +166,22 @@ type step struct {
 
 // plan runs the changes of calls in turn, starting from the document in row. The
 // first beforeRead of them were waiting before it was read.
+//
+// The plan ends with a change that stores a unique value. The commit checks only the
+// values that it leaves, so a later change could hide that this one was taken.
 func (s *server) plan(row core.Row, calls []*call, beforeRead int) *plan {
 	p := &plan{read: row.Doc, next: row.Doc}
+	hasUnique, claimed := s.client.HasUnique(s.name), false
 	for i, c := range calls {
+		if claimed {
+			break
+		}
 		out, ok := s.run(c, changeInput{p.next, row.ReadTime})
 		if !ok {
 			continue
 		}
 		if out.err == nil && out.next != nil {
+			claimed = hasUnique && s.client.ClaimsUnique(Diff(p.next, out.next))
 			p.next, p.changers = out.next, append(p.changers, c)
 			p.next.UpdateTime = Unsaved(p.read.GetUpdateTime())
 		}

@@ -73,6 +73,9 @@ func (f *Fields) Declare(collection string, path []string) bool {
 	return true
 }
 
+// Has reports whether the document with this full name has a unique field.
+func (f *Fields) Has(doc string) bool { return len(f.of(doc)) > 0 }
+
 func (f *Fields) of(name string) [][]string {
 	if !f.any.Load() {
 		return nil
