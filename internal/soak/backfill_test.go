@@ -24,12 +24,12 @@ func backfill(ctx context.Context, c *firestorex.Client, generation int, delay t
 		pause(ctx, delay)
 		n.N += bonus
 		return nil
-	}, &migrate.BackfillOptions{Concurrency: 2})
+	}, nil)
 }
 
 // runBackfill is slow enough for kills and rival writes to come between its reads and its commits.
 func runBackfill(w *worker, generation int) error {
-	_, err := backfill(w.working, w.Client, generation, 3*w.Beat/backfillSize)
+	_, err := backfill(w.working, w.Client, generation, w.Beat/backfillSize)
 	return err
 }
 

@@ -1,5 +1,5 @@
 // Package soak holds the endurance test, in which several client processes use
-// every feature at once while the server misbehaves and they are killed.
+// every feature at once while they are killed and the server and the link misbehave.
 //
 // It runs for a few seconds by default. For longer, and on another seed:
 //

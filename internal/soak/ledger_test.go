@@ -14,10 +14,11 @@ import (
 // An entry is one line of a client's journal. A write is journalled before it is
 // made and again with its outcome, so a kill leaves it visibly in doubt.
 type entry struct {
-	Job     string  `json:",omitempty"`
-	Outcome outcome `json:",omitempty"`
-	Write   *write  `json:",omitempty"`
-	Sample  *sample `json:",omitempty"`
+	Job     string         `json:",omitempty"`
+	Outcome outcome        `json:",omitempty"`
+	Write   *write         `json:",omitempty"`
+	Sample  *sample        `json:",omitempty"`
+	Repeat  *repeatedWrite `json:",omitempty"`
 	// Crash is the number of the queue job that is about to end the process.
 	Crash int `json:",omitempty"`
 }
@@ -70,7 +71,8 @@ type ledger struct {
 	rows    map[row]*expectation
 	jobs    map[string]map[outcome]int
 	crashes map[int]int // how many processes each queue job has ended
-	samples []sample    // of the client that is never killed
+	repeats []repeatedWrite
+	samples []sample // of the client that is never killed
 
 	figures strings.Builder // the rows of the table in docs/reliability.md
 }
@@ -93,6 +95,9 @@ func (l *ledger) follow(journal io.Reader) {
 func (l *ledger) record(e entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if e.Repeat != nil {
+		l.repeats = append(l.repeats, *e.Repeat)
+	}
 	if e.Crash != 0 {
 		l.crashes[e.Crash]++
 	}

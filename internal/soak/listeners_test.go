@@ -128,7 +128,11 @@ func (w *worker) follow(listen listener) error {
 			return err
 		}
 		tooLate.Reset(catchUpTime)
-		for v.readTime.Before(want.UpdateTime) {
+		for v.balances[want.Ref.ID].updated < want.UpdateTime.UnixMicro() {
+			// On the emulator a write can arrive after a snapshot with a later time.
+			if w.Embedded && !v.readTime.Before(want.UpdateTime) {
+				return wrong("a snapshot lacks a write from before its time")
+			}
 			s, err, _ := next()
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
@@ -138,9 +142,6 @@ func (w *worker) follow(listen listener) error {
 			if err := v.apply(s); err != nil {
 				return err
 			}
-		}
-		if v.balances[want.Ref.ID].updated < want.UpdateTime.UnixMicro() {
-			return wrong("a snapshot lacks a write from before its time")
 		}
 		pause(ctx, 100*time.Millisecond)
 	}

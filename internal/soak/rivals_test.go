@@ -3,6 +3,7 @@ package soak_test
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -56,12 +57,17 @@ func writeWithRivals(w *worker) step {
 			route int
 			value int64
 			err   error
+			ended time.Time
 		}
+		began := time.Now()
 		var wg sync.WaitGroup
 		for i := range writes {
 			x := &writes[i]
 			x.route, x.value = w.rng.IntN(len(overwrites)), w.amount()
-			wg.Go(func() { x.err = overwrites[x.route](ctx, w.Client, ref, number{x.value}) })
+			wg.Go(func() {
+				x.err = overwrites[x.route](ctx, w.Client, ref, number{x.value})
+				x.ended = time.Now()
+			})
 		}
 		wg.Wait()
 		versions, err := valuesSince(ctx, ref, before.UpdateTime)
@@ -70,13 +76,34 @@ func writeWithRivals(w *worker) step {
 		}
 		for _, x := range writes {
 			n, o := versions[x.value], outcomeOf(x.err)
-			if n > 1 || o == done && n == 0 || o == failed && (n == 1 || !injected(x.err)) {
+			if n > 1 {
+				journal(entry{Repeat: &repeatedWrite{x.route, began, x.ended}})
+			}
+			if o == done && n == 0 || o == failed && (n > 0 || !injected(x.err)) {
 				return wrong("a write by route %d returned %v, and shows in %d versions", x.route, x.err, n)
 			}
 			err = cmp.Or(err, x.err)
 		}
 		return err
 	}
+}
+
+// A repeatedWrite is one that shows in more than one version of its document.
+type repeatedWrite struct {
+	Route        int
+	Began, Ended time.Time
+}
+
+// auditRepeats allows only the repeat that no client can prevent. The emulator goes on with
+// a request whose connection has broken, and may apply it after the client has looked for it.
+func auditRepeats(s schedule, books *ledger, resets []time.Time) {
+	for _, r := range books.repeats {
+		acrossReset := slices.ContainsFunc(resets, func(at time.Time) bool { return at.After(r.Began) && at.Before(r.Ended) })
+		if s.Embedded || !acrossReset {
+			books.t.Errorf("a write by route %d, from %v to %v into the run, was applied twice", r.Route, r.Began.Sub(s.Start), r.Ended.Sub(s.Start))
+		}
+	}
+	books.report("Rival writes applied twice, across a reset", "%d", len(books.repeats))
 }
 
 // valuesSince counts the versions of a document after a time, by the number that they hold.

@@ -49,6 +49,7 @@ func TestMain(m *testing.M) {
 type schedule struct {
 	Addr     string
 	Project  string
+	Embedded bool
 	Seed     uint64
 	Start    time.Time
 	Duration time.Duration
@@ -58,18 +59,24 @@ type schedule struct {
 // epoch numbers the tallies in use now. They change often, so each sees only a few kills.
 func (s schedule) epoch() int { return int(time.Since(s.Start) / (3 * s.Beat)) }
 
-const generationBeats = 8
+// generationTime is how long the clients write to one migration, and to one backfill.
+func (s schedule) generationTime() time.Duration {
+	if s.Embedded {
+		return 8 * s.Beat
+	}
+	return 30 * s.Beat // the emulator's commits are several times slower
+}
 
 // generations is the number of migrations, and of backfills. They run one after another.
-func (s schedule) generations() int { return max(1, int(s.Duration/(generationBeats*s.Beat))) }
+func (s schedule) generations() int { return max(1, int(s.Duration/s.generationTime())) }
 
 func (s schedule) generation() int {
-	return min(s.generations()-1, int(time.Since(s.Start)/(generationBeats*s.Beat)))
+	return min(s.generations()-1, int(time.Since(s.Start)/s.generationTime()))
 }
 
 func TestSoak(t *testing.T) {
 	srv := firestoretest.NewWithOptions(t, &firestoretest.Options{Seed: *seed, MaxStreams: 100})
-	s := schedule{Addr: srv.Addr(), Project: srv.ProjectID(), Seed: *seed, Duration: *duration,
+	s := schedule{Addr: srv.Addr(), Project: srv.ProjectID(), Embedded: srv.Embedded(), Seed: *seed, Duration: *duration,
 		Beat: cmp.Or(*beat, min(max(*duration/10, 300*time.Millisecond), 2*time.Second))}
 	rng := rand.New(rand.NewPCG(s.Seed, 0))
 	books := newLedger(t)
@@ -104,6 +111,7 @@ func TestSoak(t *testing.T) {
 	books.report("RPCs", "%d", srv.Usage().RPCs)
 	trouble.report(books)
 	books.reportJobs()
+	auditRepeats(s, books, trouble.resets)
 	checkGrowth(t, books)
 	srv.ExpireTransactions()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)

@@ -16,6 +16,7 @@ type trouble struct {
 	beat     time.Duration
 	injected map[string][]*firestoretest.Injection
 	refusals *firestoretest.Injection // of the stranger's calls; it outlasts the others
+	resets   []time.Time              // when the connections were reset
 	endSpell func()                   // ends the spell of link trouble that is under way, if any
 	spells   map[string]int           // how many of each there have been
 }
@@ -50,7 +51,7 @@ func (tr *trouble) inject(kind string, f firestoretest.Fault) {
 type spell struct {
 	name        string
 	from, until int
-	start       func(*firestoretest.Server) (end func())
+	start       func(*trouble) (end func())
 }
 
 // cycleBeats leaves a calm stretch after the spells, in which spare connections are closed.
@@ -59,24 +60,29 @@ const cycleBeats = 40
 // The short spells come first, so that a short run has them. With beats of two seconds, the
 // long ones outlast the six seconds after which a client takes a connection to be silent.
 var spells = []spell{
-	{"Slow links", 1, 3, func(srv *firestoretest.Server) func() {
-		srv.Throttle(firestoretest.BothWays, 64<<10)
-		return func() { srv.Throttle(firestoretest.BothWays, 0) }
+	{"Slow links", 1, 3, func(tr *trouble) func() {
+		tr.srv.Throttle(firestoretest.BothWays, 64<<10)
+		return func() { tr.srv.Throttle(firestoretest.BothWays, 0) }
 	}},
-	{"Paused links", 3, 4, func(srv *firestoretest.Server) func() {
-		return srv.PauseAllConnections(firestoretest.ToServer)
+	{"Paused links", 3, 4, func(tr *trouble) func() {
+		return tr.srv.PauseAllConnections(firestoretest.ToServer)
 	}},
-	{"Links reset with replies on the way", 6, 7, func(srv *firestoretest.Server) func() {
-		resume := srv.PauseOpenConnections(firestoretest.ToClient)
-		return func() { srv.ResetConnections(); resume() }
+	{"Links reset with replies on the way", 6, 7, func(tr *trouble) func() {
+		resume := tr.srv.PauseOpenConnections(firestoretest.ToClient)
+		return func() { tr.resetConnections(); resume() }
 	}},
-	{"Silent links", 9, 14, func(srv *firestoretest.Server) func() {
-		srv.Silence()
-		return srv.ResetConnections // or else each plain write on them waits for a minute
+	{"Silent links", 9, 14, func(tr *trouble) func() {
+		tr.srv.Silence()
+		return tr.resetConnections // or else each plain write on them waits for a minute
 	}},
-	{"Paused links", 16, 21, func(srv *firestoretest.Server) func() {
-		return srv.PauseOpenConnections(firestoretest.BothWays)
+	{"Paused links", 16, 21, func(tr *trouble) func() {
+		return tr.srv.PauseOpenConnections(firestoretest.BothWays)
 	}},
+}
+
+func (tr *trouble) resetConnections() {
+	tr.resets = append(tr.resets, time.Now())
+	tr.srv.ResetConnections()
 }
 
 // atBeat starts and ends the troubles that come now and then. The first beat is 0.
@@ -94,7 +100,7 @@ func (tr *trouble) atBeat(n int) {
 	for _, s := range spells {
 		switch n % cycleBeats {
 		case s.from:
-			tr.endSpell = s.start(tr.srv)
+			tr.endSpell = s.start(tr)
 			tr.spells[s.name]++
 		case s.until:
 			tr.endSpell()
