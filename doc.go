@@ -12,8 +12,8 @@
 // resumed until they finish, and no increment or transaction is applied twice.
 //
 // A variable, field or parameter of type *firestore.Client must change its type, or
-// be given client.Client. That is as safe, but it has the SDK's RunTransaction, which
-// takes one more round trip than [Client.RunTransaction] and makes five attempts.
+// be given client.Client. That client has the same retries, but keeps the SDK's
+// versions of [Client.RunTransaction] and [Client.BulkWriter].
 //
 // # Handle a write's error
 //
