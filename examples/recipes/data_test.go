@@ -100,7 +100,7 @@ func TestBackfillKeepsOtherFields(t *testing.T) {
 		t.Errorf("a dry run: %+v, %v, and it left %v", stats, err, stored())
 	}
 	for _, want := range []int{1, 0} {
-		if stats, err := FillSortNames(ctx, customers, false); err != nil || int(stats.Changed) != want {
+		if stats, err := FillSortNames(ctx, customers, false); err != nil || stats.Changed != want {
 			t.Errorf("FillSortNames = %+v, %v; want %d changed", stats, err, want)
 		}
 	}
