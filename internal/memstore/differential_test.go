@@ -27,7 +27,7 @@ var (
 )
 
 // These are the deliberate differences: answers of the emulator that the store
-// does not copy. docs/embedded-server.md gives the reasons.
+// does not copy. docs/reference/embedded-server.md gives the reasons.
 
 // deliberate recognises a limitation of the emulator, or a crash in it.
 func deliberate(req proto.Message, store, emulator answer) bool {
