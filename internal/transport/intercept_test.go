@@ -42,8 +42,8 @@ func (r *rig) ours(cfg firestorex.Config, opts ...option.ClientOption) *firestor
 // gRPC tells through a call's options whether it was sent, and an interceptor may drop those.
 func TestInterceptorCannotMakeALostReplyLookUnsent(t *testing.T) {
 	r := newRig(t, firestorex.Config{})
-	intercepted := func(keepsOptions bool) *firestore.DocumentRef {
-		return r.ours(firestorex.Config{Timeout: 200 * time.Millisecond}, r.ownConnection(grpc.WithUnaryInterceptor(
+	intercepted := func(keepsOptions bool, timeout time.Duration) *firestore.DocumentRef {
+		return r.ours(firestorex.Config{Timeout: timeout}, r.ownConnection(grpc.WithUnaryInterceptor(
 			func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 				if !keepsOptions {
 					opts = nil
@@ -51,13 +51,12 @@ func TestInterceptorCannotMakeALostReplyLookUnsent(t *testing.T) {
 				return next(ctx, method, req, reply, cc, opts...)
 			}))).Doc("c/d")
 	}
-	lost := r.srv.Inject(loseCommit)
-	_, err := intercepted(false).Set(r.ctx, plusOne, firestore.MergeAll)
+	r.srv.Inject(loseCommit)
+	_, err := intercepted(false, 0).Set(r.ctx, plusOne, firestore.MergeAll)
 	r.unknown(err)
-	<-lost.Fired()
 	equal(r, "commits", len(r.srv.Calls(ft.Commit)), 1)
 
-	ref := intercepted(true)
+	ref := intercepted(true, 200*time.Millisecond)
 	r.ok(r.srv.Close())
 	_, err = ref.Set(r.ctx, plusOne, firestore.MergeAll)
 	equal(r, "failed for certain", err != nil && !errors.Is(err, firestorex.ErrOutcomeUnknown), true)
