@@ -250,3 +250,21 @@ func TestUniqueValuesStayUnique(t *testing.T) {
 	_, err = repo.Create(ctx, "b", user{"x"})
 	w.is(err, firestorex.ErrDuplicate)
 }
+
+// Otherwise it would report every document as deleted.
+func TestOpenListenerEndsWhenTheOldCollectionIsRetired(t *testing.T) {
+	w := newWorld(t)
+	w.seed(2)
+	m := w.process(migrate.Options{})
+	w.must(m.Run(t.Context()))
+	for snapshot, err := range viewOf[counter](w.elsewhere(), migrate.Options{}).Find().Watch(t.Context()) {
+		if err != nil {
+			w.must(expect(err, codes.FailedPrecondition))
+			return
+		}
+		if len(snapshot.Docs) != 2 {
+			t.Fatalf("the listener holds %d documents, want 2", len(snapshot.Docs))
+		}
+		w.must(w.removeOld(m))
+	}
+}

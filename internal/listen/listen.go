@@ -156,7 +156,16 @@ func (l *listener) stream(ctx context.Context, yield func(Snapshot, error) bool)
 			continue
 		}
 		l.backoff.Progress()
-		if snapshot, changed := l.view.commit(res.GetTargetChange()); changed && !yield(snapshot, nil) {
+		snapshot, changed := l.view.commit(res.GetTargetChange())
+		if !changed {
+			continue
+		}
+		// A migration that removes its old collection has deleted no document of the application's.
+		if err := l.client.CheckQuery(ctx); err != nil {
+			yield(Snapshot{}, err)
+			return errBreak
+		}
+		if !yield(snapshot, nil) {
 			return errBreak
 		}
 	}
