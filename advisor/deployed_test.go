@@ -173,14 +173,15 @@ func TestNoExemptionForTheTargetOfAMigration(t *testing.T) {
 		s.must(s.client.Collection("old").OrderBy("name", firestore.Desc).Documents(t.Context()).GetAll())
 		s.must(s.client.Doc("other/a").Set(t.Context(), data{"size": 1}))
 
-		if got := exemptions(a.Propose(indexes.Spec{})); !slices.Equal(got, []string{"size keeps 1"}) {
+		const syncRecords = "nonce keeps 1" // the migration's own, which nothing queries
+		if got := exemptions(a.Propose(indexes.Spec{})); !slices.Equal(got, []string{syncRecords, "size keeps 1"}) {
 			t.Errorf("the exemptions are %q", got)
 		}
 		if got := a.Propose(override("new", "*")).Needed.Resolve().FieldIndexes("new", "name"); len(got) != 3 {
 			t.Errorf("the proposal overrides a file that exempts the new collection on purpose: %v", got)
 		}
 		everyField := indexes.Spec{Required: []indexes.RequiredIndex{indexes.RequireOrder("other", "*", indexes.Descending)}}
-		if got := exemptions(a.Propose(indexes.Spec{}, everyField)); len(got) != 0 {
+		if got := exemptions(a.Propose(indexes.Spec{}, everyField)); !slices.Equal(got, []string{syncRecords}) {
 			t.Errorf("with every field required, the exemptions are %q", got)
 		}
 	})

@@ -40,8 +40,8 @@ func newRig(t *testing.T, opts *advisor.Options) *rig {
 var epoch = time.Now()
 
 func (r *rig) Observe(ctx context.Context, e *firestorex.Event) {
-	if e.Method == "RunTransaction" {
-		return // takes no step of its own
+	if e.Method == "RunTransaction" || e.Method == "BeginTransaction" {
+		return // these take no step of their own
 	}
 	paced := *e
 	paced.Start, paced.Duration = epoch.Add(time.Duration(r.elapsed.Add(int64(r.step)))), 0
