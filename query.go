@@ -110,7 +110,8 @@ func (q Query[T]) OrderByPath(path firestore.FieldPath, dir firestore.Direction)
 }
 
 // Select fetches only the fields at paths, or with no paths only the IDs. The other
-// fields of each result are zero, so do not write one back with Set or Replace.
+// fields of each result are zero. Change such a document with [Repo.Patch], which
+// takes its Version. [Repo.Replace] refuses that, and [Repo.Set] would erase those fields.
 func (q Query[T]) Select(paths ...string) Query[T] {
 	selected := make([]checked.Path, len(paths))
 	for i, path := range paths {

@@ -153,7 +153,11 @@ func (r *Repo[T]) decodeResult(p *plan.Plan, row core.Row) (Doc[T], error) {
 	if p.Read.Tx != nil && p.Query.GetSelect() == nil && !r.core.IsRouted() {
 		rememberRead(p.Read.Tx, row.Doc)
 	}
-	return r.decode(row.Doc)
+	doc, err := r.decode(row.Doc)
+	if p.Query.GetSelect() != nil {
+		doc = markPartial(doc)
+	}
+	return doc, err
 }
 
 // all makes a plan for each pass of the loop, since a transaction may have written in between.

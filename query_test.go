@@ -540,3 +540,29 @@ func TestAPartOfASplitQueryReadsNoMoreThanTheLimit(t *testing.T) {
 		t.Errorf("listed %d documents in %d reads: %v", len(docs), reads, err)
 	}
 }
+
+func TestReplaceRefusesTheVersionOfSomeFields(t *testing.T) {
+	t.Parallel()
+	d, ctx := newDepot(t, map[string]parcel{"a": {N: 1, Label: "x"}}), t.Context()
+	labels := d.Find().Select("label")
+	listed, err := labels.First(ctx)
+	if err != nil {
+		t.Fatal(err)
+	}
+	partial := []firestorex.Doc[parcel]{listed}
+	for snapshot := range labels.Watch(ctx) {
+		partial = append(partial, snapshot.Docs[0])
+		break
+	}
+	for _, doc := range partial {
+		inTx := d.client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
+			return d.In(tx).Replace("a", doc.Data, doc.Version)
+		})
+		if _, err := d.Replace(ctx, "a", doc.Data, doc.Version); status.Code(err) != codes.InvalidArgument || status.Code(inTx) != codes.InvalidArgument {
+			t.Errorf("Replace gave %v, and in a transaction %v", err, inTx)
+		}
+	}
+	if doc, err := d.Patch(ctx, "a", parcel{Label: "y"}, listed.Version, "label"); err != nil || doc.Data.N != 1 {
+		t.Errorf("Patch gave %+v, %v", doc.Data, err)
+	}
+}

@@ -85,7 +85,7 @@ func (t *TxRepo[T]) Set(id string, v T) error { return t.write(t.repo.encodeSet(
 
 // Replace is [Repo.Replace]. It reads the document to check the version.
 func (t *TxRepo[T]) Replace(id string, v T, version Version) error {
-	condition, err := version.condition()
+	condition, err := version.wholeCondition()
 	if err != nil {
 		return err
 	}

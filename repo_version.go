@@ -1,6 +1,7 @@
 package firestorex
 
 import (
+	"strings"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -17,9 +18,28 @@ type Version string
 
 func versionAt(updated time.Time) Version { return Version(wire.Version(updated)) }
 
+// partialMark ends the Version of a Doc that holds only some of the document's fields.
+const partialMark = ".part"
+
+// markPartial marks the version of doc, if it has one, as that of a projection.
+func markPartial[T any](doc Doc[T]) Doc[T] {
+	if doc.Version != "" {
+		doc.Version += partialMark
+	}
+	return doc
+}
+
+// wholeCondition is [Version.condition] for a write of the whole document.
+func (v Version) wholeCondition() (*pb.Precondition, error) {
+	if strings.HasSuffix(string(v), partialMark) {
+		return nil, invalidf("Replace: the version comes from a query with Select, so the other fields would be erased; use Patch, or get the whole document")
+	}
+	return v.condition()
+}
+
 // condition returns the precondition that a document is at v.
 func (v Version) condition() (*pb.Precondition, error) {
-	updated, err := wire.ParseVersion(string(v))
+	updated, err := wire.ParseVersion(strings.TrimSuffix(string(v), partialMark))
 	if err != nil {
 		return nil, invalidf("%w", err)
 	}

@@ -62,7 +62,7 @@ func (q Query[T]) Watch(ctx context.Context) iter.Seq2[Snapshot[T], error] {
 			yield(Snapshot[T]{}, err)
 			return
 		}
-		q.repo.yieldSnapshots(p.Watch(ctx), yield)
+		q.repo.yieldSnapshots(p.Watch(ctx), p.Query.GetSelect() != nil, yield)
 	}
 }
 
@@ -81,13 +81,14 @@ func (r *Repo[T]) Watch(ctx context.Context, id string) iter.Seq2[Snapshot[T], e
 					return
 				}
 			}
-		}, yield)
+		}, false, yield)
 	}
 }
 
 // yieldSnapshots decodes each of results, and yields those that differ from the one before.
-func (r *Repo[T]) yieldSnapshots(results iter.Seq2[plan.Results, error], yield func(Snapshot[T], error) bool) {
-	view := watchView[T]{repo: r}
+// partial says that they hold only the fields that a query selects.
+func (r *Repo[T]) yieldSnapshots(results iter.Seq2[plan.Results, error], partial bool, yield func(Snapshot[T], error) bool) {
+	view := watchView[T]{repo: r, partial: partial}
 	for next, err := range results {
 		if err != nil {
 			yield(Snapshot[T]{}, r.queryError(err))
@@ -101,8 +102,9 @@ func (r *Repo[T]) yieldSnapshots(results iter.Seq2[plan.Results, error], yield f
 
 // A watchView holds the documents of a listener's latest snapshot, decoded.
 type watchView[T any] struct {
-	repo *Repo[T]
-	docs map[string]*watchedDoc[T] // by full name; nil before the first snapshot
+	repo    *Repo[T]
+	partial bool
+	docs    map[string]*watchedDoc[T] // by full name; nil before the first snapshot
 }
 
 type watchedDoc[T any] struct {
@@ -125,7 +127,9 @@ func (v *watchView[T]) advance(next plan.Results) (snapshot Snapshot[T], misfits
 		now := old
 		if old == nil || old.stored != stored {
 			now, differs = &watchedDoc[T]{stored: stored, index: -1}, true
-			now.doc, now.err = v.repo.decode(stored)
+			if now.doc, now.err = v.repo.decode(stored); v.partial {
+				now.doc = markPartial(now.doc)
+			}
 		}
 		if v.docs[stored.GetName()] = now; now.err != nil {
 			misfits = append(misfits, now.err)
