@@ -65,7 +65,7 @@ func (r *route) Get(ctx context.Context, names []string, opts *core.ReadOptions)
 
 // Commit implements [core.Route].
 func (r *route) Commit(ctx context.Context, writes []*pb.Write, opts *core.CommitOptions) (*pb.CommitResponse, error) {
-	if err := r.keepUnique(ctx); err != nil {
+	if err := r.m.keepUnique(ctx, r.unique); err != nil {
 		return nil, wrap(err)
 	}
 	reply, err := r.m.commit(ctx, writes, opts)
@@ -74,7 +74,7 @@ func (r *route) Commit(ctx context.Context, writes []*pb.Write, opts *core.Commi
 
 // TxWrite implements [core.Route].
 func (r *route) TxWrite(tx *core.Tx, write *pb.Write) error {
-	if err := r.keepUnique(tx.Context()); err != nil {
+	if err := r.m.keepUnique(tx.Context(), r.unique); err != nil {
 		return wrap(err)
 	}
 	return wrap(r.inTransaction(tx, func(d *dualWriter) error {
@@ -102,16 +102,16 @@ func (r *route) CheckQuery(ctx context.Context) error {
 
 // keepUnique has the client enforce the unique fields in the new collection too,
 // once that is the one that counts.
-func (r *route) keepUnique(ctx context.Context) error {
-	if len(r.unique) == 0 {
+func (m *Migration) keepUnique(ctx context.Context, unique [][]string) error {
+	if len(unique) == 0 {
 		return nil
 	}
-	s, err := r.m.recentState(ctx, forWriting)
+	s, err := m.recentState(ctx, forWriting)
 	switch {
 	case err != nil || !s.Phase.cutOver():
 		return err
-	case r.m.opts.Transform == nil:
-		r.m.client.DeclareUnique(r.m.to.Path, r.unique)
+	case m.opts.Transform == nil:
+		m.client.DeclareUnique(m.to.Path, unique)
 	case s.Phase == Retired:
 		return refusef("unique fields cannot be enforced through Transform once the old collection is retired; use a repository of the new one")
 	}

@@ -236,6 +236,17 @@ func TestBackfillGoesOnPastADocumentThatTransformRefuses(t *testing.T) {
 	w.holds("old", plusMillion(docs))
 }
 
+func TestUniqueValuesStayUniqueWithoutARepository(t *testing.T) {
+	type user struct {
+		Email string `firestore:"email" firestorex:"unique"`
+	}
+	w := newWorld(t)
+	ctx, m := t.Context(), w.process(migrate.Options{})
+	w.must(m.Set(ctx, "a", user{"x"}))
+	w.must(errors.Join(m.Run(ctx), w.removeOld(m)))
+	w.is(m.Set(ctx, "b", user{"x"}), firestorex.ErrDuplicate)
+}
+
 func TestUniqueValuesStayUnique(t *testing.T) {
 	type user struct {
 		Email string `firestore:"email" firestorex:"unique"`
