@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -44,6 +45,7 @@ func TestPackagesRefuseBadArgumentsAlike(t *testing.T) {
 			errOf(bulk.DeleteCollection(ctx, c, c.Collection("__x__"), nil)),
 			errOf(bulk.DeleteQuery(ctx, c, from.Where("a", "~", 1), nil)),
 			w.Delete(foreign.Doc("a/b")),
+			w.Write(&pb.Write{Operation: &pb.Write_Delete{Delete: from.Path}}),
 			w.Set(from.Doc("a"), unencodable),
 			w.Update(from.Doc("a"), ambiguous),
 		},

@@ -25,11 +25,13 @@ import (
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -37,7 +39,7 @@ import (
 const defaultConcurrency = 32
 
 // ErrClosed is returned for a write that is offered after Close.
-var ErrClosed = errors.New("bulk: the writer is closed")
+var ErrClosed = errs.Errorf(codes.FailedPrecondition, "bulk: the writer is closed")
 
 // Options adjusts a [Writer] or a recursive delete.
 //
@@ -135,6 +137,19 @@ func (w *Writer) Delete(ref *firestore.DocumentRef, preconds ...firestore.Precon
 	})
 }
 
+// Write queues a write that is already in the API's own form, so that its values
+// are stored exactly as given. The writer keeps it: do not change it afterwards.
+func (w *Writer) Write(write *pb.Write) error {
+	name := wire.Target(write)
+	if err := w.checkName(name); err != nil {
+		return wrap(err)
+	}
+	if err := core.CheckIDs(name); err != nil {
+		return wrap(err)
+	}
+	return wrap(w.accept(write))
+}
+
 // Flush waits until every write accepted before the call has succeeded or
 // failed. If any write has failed since the writer was made, it returns an
 // [*Error], so that one goroutine's Flush cannot hide a failure from another's.
@@ -173,15 +188,19 @@ func (w *Writer) add(ref *firestore.DocumentRef, encode func(name string) (*pb.W
 }
 
 // checkRef returns an error unless ref names a document of the client's database.
-// It runs for every write, so it allocates nothing.
 func (w *Writer) checkRef(ref *firestore.DocumentRef) error {
 	if ref == nil {
 		return core.Invalid("the document reference is nil")
 	}
-	if err := w.client.CheckDatabase(ref.Path); err != nil {
+	return w.checkName(ref.Path)
+}
+
+// checkName is [Writer.checkRef] for a full name. It runs for every write, so it allocates nothing.
+func (w *Writer) checkName(name string) error {
+	if err := w.client.CheckDatabase(name); err != nil {
 		return err
 	}
-	switch path := wire.Relative(ref.Path); {
+	switch path := wire.Relative(name); {
 	case strings.Count(path, "/")%2 == 0 || path[0] == '/' || path[len(path)-1] == '/' || strings.Contains(path, "//"):
 		return core.Invalid("the reference is not the path of a document; is an ID empty, or does it hold a slash?")
 	case !utf8.ValidString(path): // it would spoil the whole request

@@ -1,7 +1,6 @@
 package migrate
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -17,7 +16,7 @@ import (
 const MaxDifferences = 100
 
 // ErrRolledBack is what [Migration.Run] returns after a rollback.
-var ErrRolledBack = errors.New("migrate: the migration was rolled back; call Restart to try again")
+var ErrRolledBack = refusef("migrate: the migration was rolled back; call Restart to try again")
 
 var (
 	errCutOver  = refusef("the migration has already cut over")
