@@ -7,12 +7,14 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 	"unicode"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/firestoretest"
+	"github.com/firestorex/firestorex/queue"
 )
 
 // A rig runs commands against a server of its own, which they find through
@@ -193,4 +195,22 @@ func TestCheckStatesItsCostAndReports(t *testing.T) {
 	if report := decode[checkReport](r.run(exitFailure, "", "check --json")); report.OK || report.Results[0].Detail != "denied: datastore.entities.list" {
 		t.Errorf("got %+v", report)
 	}
+}
+
+func TestExportOfAQueueKeepsItsScheduledJobs(t *testing.T) {
+	r := newRig(t)
+	client := r.srv.Client(t)
+	jobs, err := queue.Open(client, client.Collection("jobs"), &queue.Options{Shards: 4})
+	r.must(nil, err)
+	for range 8 {
+		r.must(jobs.Enqueue(t.Context(), map[string]any{}, queue.At(time.Now().Add(time.Hour))))
+	}
+	exported := r.run(0, "", "export jobs").says("jobs is a queue")
+	r.run(0, exported.stdout, "--project copy import -")
+	if copied := decode[queueStatus](r.run(0, "", "--project copy --json queue status jobs")); copied.Scheduled != 8 {
+		t.Errorf("the copy is %+v", copied)
+	}
+
+	r.store("text", "mail/a", "mail_queue/b")
+	r.run(0, "", "export mail").says("Exported 1 document")
 }

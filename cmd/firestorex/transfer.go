@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/firestorex/firestorex/transfer"
@@ -32,7 +33,14 @@ func (c *exportCommand) Run(ctx context.Context, s *session) error {
 	}
 	var paths []string
 	for _, p := range c.Paths {
-		paths = append(paths, string(p))
+		beside, err := queueCollections(ctx, client, p, c.At)
+		if err != nil {
+			return err
+		}
+		if len(beside) > 0 {
+			s.notef("%s is a queue, so the export also holds %s.", p, strings.Join(beside, ", "))
+		}
+		paths = append(append(paths, string(p)), beside...)
 	}
 	if c.All {
 		paths = []string{transfer.WholeDatabase}
