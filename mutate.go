@@ -9,6 +9,7 @@ import (
 
 	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/internal/mutate"
+	"github.com/firestorex/firestorex/internal/redact"
 )
 
 // Mutate reads a document, lets f change it, and stores the change, atomically.
@@ -63,7 +64,7 @@ func (r *Repo[T]) change(ctx context.Context, id string, change mutate.Change) (
 	name := r.coll.Path + "/" + id
 	stored, err := sharedCallsOf(r.core).mutations.Do(ctx, name, change)
 	if err != nil {
-		return Doc[T]{}, withoutIDs(err, name)
+		return Doc[T]{}, redact.WithoutIDs(err, name)
 	}
 	return r.decodeWritten(stored)
 }

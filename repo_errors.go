@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -108,7 +109,7 @@ func (r *Repo[T]) writeError(write *pb.Write, err error) error {
 	if core.PreconditionFailed(err) {
 		return r.unmet(write.GetCurrentDocument(), err)
 	}
-	return withoutIDs(err, wire.Target(write))
+	return redact.WithoutIDs(err, wire.Target(write))
 }
 
 // commitError returns the error of a transaction whose commit failed with err. One that
@@ -125,7 +126,7 @@ func commitError(tx *core.Tx, err error) error {
 		}
 	}
 	if !core.PreconditionFailed(err) {
-		return withoutIDs(err, names...)
+		return redact.WithoutIDs(err, names...)
 	}
 	cause := "changed after the version that the transaction requires"
 	if errors.Is(err, ErrNotFound) {
@@ -135,20 +136,4 @@ func commitError(tx *core.Tx, err error) error {
 	}
 	slices.Sort(collections)
 	return core.Also(status.Errorf(status.Code(err), "firestorex: %s: a document %s", strings.Join(slices.Compact(collections), " or "), cause), err)
-}
-
-// withoutIDs takes the full names of documents out of the text of err, which may be nil.
-func withoutIDs(err error, names ...string) error {
-	if err == nil {
-		return nil
-	}
-	text := err.Error()
-	slices.Sort(names)
-	for _, name := range slices.Backward(names) { // so that a name comes before those that it begins with
-		text = strings.ReplaceAll(text, name, wire.CollectionID(name)+"/...")
-	}
-	if text == err.Error() {
-		return err
-	}
-	return core.Also(core.Errorf(status.Code(err), "firestorex: %s", text), err)
 }

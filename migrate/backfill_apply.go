@@ -17,6 +17,7 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/recheck"
+	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -278,7 +279,7 @@ func (w *listWorker) strikeOff(changes []change) {
 
 func (w *listWorker) failDocument(path string, err error) {
 	w.failed[path] = true
-	w.fail(path, err)
+	w.fail(path, redact.WithoutIDs(err, w.client.Name(path)))
 }
 
 func (w *listWorker) noteDoubt(changes []change, err error) {

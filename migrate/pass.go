@@ -12,6 +12,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -218,7 +219,7 @@ func (ps pass) commit(ctx context.Context, pairs []*pair, writes map[*pair][]*pb
 			ps.committed(part, err)
 		}
 		if err != nil && failure == nil {
-			failure = documentErrorf(part[0].old.name, "writing it: %w", err)
+			failure = documentErrorf(part[0].old.name, "writing it: %w", redact.WithoutIDs(err, part[0].old.name, part[0].new.name))
 		}
 	})
 	return again, failure

@@ -219,7 +219,7 @@ func (c *consumer) survive(ctx context.Context, err error) bool {
 func (c *consumer) report(err error) {
 	if c.q.opts.OnError != nil {
 		c.q.opts.OnError(c.q.wrap(err))
-	} else if _, failure := errors.AsType[*ItemError](err); !failure && errors.Is(err, ErrOrphaned) {
-		slog.Warn(c.q.wrap(err).Error()) // no dead letter or error of Drain would tell of it
+	} else if _, failure := errors.AsType[*ItemError](err); !failure && (errors.Is(err, ErrOrphaned) || errors.Is(err, ErrUnordered)) {
+		slog.Warn(c.q.wrap(err).Error()) // no dead letter or returned error would tell of it
 	}
 }

@@ -48,7 +48,7 @@ func (c *consumer) awaitEmpty(ctx context.Context) error {
 			continue
 		}
 		done, untilDue, err := c.survey(ctx, o)
-		if status.Code(err) == codes.FailedPrecondition {
+		if !done && status.Code(err) == codes.FailedPrecondition {
 			// The snapshot may have grown too old while the process was suspended.
 			done, untilDue, err = c.survey(ctx, c.overview())
 		}

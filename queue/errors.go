@@ -21,7 +21,7 @@ var (
 	ErrPaused = core.Errorf(codes.FailedPrecondition, "the queue is paused")
 	// ErrUnordered reports documents that lack the order field. No ordered query
 	// returns them, so they are neither handled nor deleted.
-	ErrUnordered = errors.New("documents lack the order field")
+	ErrUnordered = core.Errorf(codes.FailedPrecondition, "documents lack the order field")
 	// ErrOrphaned reports subcollections under items that are gone. The queue
 	// deletes an item's own document only, since it cannot know whether what is
 	// under it is the job's input or its result.

@@ -2,15 +2,16 @@ package queue
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -22,7 +23,7 @@ const (
 	maxCheckpointBytes = 8 << 10
 )
 
-var errFormat = errors.New("unknown format")
+var errFormat = core.Errorf(codes.FailedPrecondition, "unknown format")
 
 // checkFormat keeps the queue from overwriting a document that it cannot read.
 func checkFormat(doc *pb.Document, newest int64) error {

@@ -16,7 +16,9 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/transport/rpc"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -143,7 +145,7 @@ func (w *resultWriter) store(ctx context.Context, r *result) error {
 		switch {
 		case unknown && time.Since(start) < w.q.own.Timeout():
 		case len(r.attached.writes) > 0 && (refused(err) || blocked):
-			w.policy.fail(r, fmt.Errorf("an attached write was refused: %w", err))
+			w.policy.fail(r, fmt.Errorf("an attached write was refused: %w", redact.WithoutIDs(err, rpc.Targets(r.attached.writes)...)))
 			start = time.Now()
 		case status.Code(err) == codes.Aborted:
 			// A transaction holds the item itself. Only this result waits for it.
