@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/internal/query"
+	"github.com/firestorex/firestorex/internal/redact"
 )
 
 // A DecodeError says that a stored value does not fit its Go type, or that a
@@ -19,6 +20,7 @@ import (
 type DecodeError struct {
 	// Path is the field at fault, such as lines[2].price, or empty for the whole
 	// document. A key of a map with typed values may be data, so it is shown as *.
+	// So is any name that looks like an e-mail address or a phone number.
 	Path string
 
 	reason string
@@ -78,7 +80,7 @@ func (s step) String() string {
 	switch {
 	case s.inArray:
 		return "[" + strconv.Itoa(s.index) + "]"
-	case s.private:
+	case s.private || redact.Personal(s.name) != "":
 		return "*"
 	case len(s.name) > longest || strings.ContainsFunc(s.name, func(r rune) bool { return !strconv.IsPrint(r) || r == '\uFFFD' }):
 		return fmt.Sprintf("%.*q", longest, s.name)
