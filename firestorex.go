@@ -7,12 +7,14 @@ import (
 
 	"cloud.google.com/go/firestore"
 	apiv1 "cloud.google.com/go/firestore/apiv1"
+	"google.golang.org/api/option"
+
 	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/transport"
-	"google.golang.org/api/option"
 )
 
 // ErrOutcomeUnknown is matched by [errors.Is] when a write took effect once or
@@ -49,7 +51,7 @@ func NewClient(ctx context.Context, projectID string, opts ...option.ClientOptio
 // NewClientWithDatabase is [firestore.NewClientWithDatabase].
 func NewClientWithDatabase(ctx context.Context, projectID, databaseID string, opts ...option.ClientOption) (*Client, error) {
 	if databaseID == "" {
-		return nil, core.Invalid("firestorex: databaseID is empty; use NewClient for the default database")
+		return nil, errs.Invalid("firestorex: databaseID is empty; use NewClient for the default database")
 	}
 	return NewClientWithConfig(ctx, projectID, Config{DatabaseID: databaseID}, opts...)
 }
@@ -57,17 +59,17 @@ func NewClientWithDatabase(ctx context.Context, projectID, databaseID string, op
 // NewClientWithConfig is [NewClient] with settings of firestorex's own.
 func NewClientWithConfig(ctx context.Context, projectID string, cfg Config, opts ...option.ClientOption) (*Client, error) {
 	if projectID == "" || strings.Contains(projectID, "/") {
-		return nil, core.Invalid("firestorex: projectID must not be empty or hold a slash")
+		return nil, errs.Invalid("firestorex: projectID must not be empty or hold a slash")
 	}
 	if err := sdk.Check(); err != nil {
 		return nil, err
 	}
 	values, err := codec.New(&cfg.Codec)
 	if err != nil {
-		return nil, core.Invalid("firestorex: Config.Codec: %w", err)
+		return nil, errs.Invalid("firestorex: Config.Codec: %w", err)
 	}
 	if err := cfg.validate(); err != nil {
-		return nil, core.Invalid("firestorex: %w", err)
+		return nil, errs.Invalid("firestorex: %w", err)
 	}
 	t, official, err := transport.Open(ctx, projectID, cmp.Or(cfg.DatabaseID, firestore.DefaultDatabaseID), cfg.forTransport(), opts)
 	if err != nil {

@@ -8,7 +8,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/internal/checked"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // MaxFilterValues is the most values that an "in" or an "array-contains-any" takes: 10,000.
@@ -148,7 +148,7 @@ func (q Query[T]) EndBefore(values ...any) Query[T] { return q.with(checked.Of(q
 // range that it scans, so keep it narrow. It must run before the transaction's first write.
 func (q Query[T]) In(tx *firestore.Transaction) Query[T] {
 	if q.tx = tx; tx == nil && q.Err() == nil {
-		return q.with(checked.Failed(core.Invalid("In: the transaction is nil")))
+		return q.with(checked.Failed(errs.Invalid("In: the transaction is nil")))
 	}
 	return q
 }

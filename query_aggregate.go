@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex/internal/checked"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/plan"
 )
 
@@ -52,7 +52,7 @@ func (q Query[T]) SumInt(ctx context.Context, path string) (int64, error) {
 	}
 	sum, exact := total.Int()
 	if !exact {
-		return 0, q.repo.queryError(core.Errorf(codes.OutOfRange, "the sum overflows an int64, or has a term that is not an integer; use Sum"))
+		return 0, q.repo.queryError(errs.Errorf(codes.OutOfRange, "the sum overflows an int64, or has a term that is not an integer; use Sum"))
 	}
 	return sum, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/firestorex/firestorex/internal/checked"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // The service's limits on a vector search.
@@ -73,13 +74,13 @@ func (q Query[T]) Nearest(ctx context.Context, path string, vector []float64, li
 func checkVectorSearch(vector []float64, limit int, measure firestore.DistanceMeasure) error {
 	switch {
 	case len(vector) < 1 || len(vector) > maxDimensions:
-		return core.Invalid("Nearest: the vector must have from 1 to %d dimensions, and has %d", maxDimensions, len(vector))
+		return errs.Invalid("Nearest: the vector must have from 1 to %d dimensions, and has %d", maxDimensions, len(vector))
 	case slices.ContainsFunc(vector, math.IsNaN):
-		return core.Invalid("Nearest: the vector holds NaN")
+		return errs.Invalid("Nearest: the vector holds NaN")
 	case limit < 1 || limit > maxNeighbors:
-		return core.Invalid("Nearest: the limit must be from 1 to %d, and is %d", maxNeighbors, limit)
+		return errs.Invalid("Nearest: the limit must be from 1 to %d, and is %d", maxNeighbors, limit)
 	case measure != firestore.DistanceMeasureEuclidean && measure != firestore.DistanceMeasureCosine && measure != firestore.DistanceMeasureDotProduct:
-		return core.Invalid("Nearest: the measure must be one of firestore's DistanceMeasure constants")
+		return errs.Invalid("Nearest: the measure must be one of firestore's DistanceMeasure constants")
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/firestorex/firestorex/cursor"
 	"github.com/firestorex/firestorex/internal/checked"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/paging"
 	"github.com/firestorex/firestorex/internal/plan"
 	"github.com/firestorex/firestorex/internal/query"
@@ -66,7 +67,7 @@ func (q Query[T]) List(ctx context.Context) ([]Doc[T], error) {
 		list.add(q.repo.decodeResult(p, row))
 	}
 	if capped && len(list.docs)+len(list.misfits) > MaxList {
-		return nil, q.repo.queryError(core.Errorf(codes.OutOfRange, "%w: there are over %d; set a Limit, or use All or Page", ErrTooMany, MaxList))
+		return nil, q.repo.queryError(errs.Errorf(codes.OutOfRange, "%w: there are over %d; set a Limit, or use All or Page", ErrTooMany, MaxList))
 	}
 	return list.docs, list.misfits.orNil()
 }
@@ -132,7 +133,7 @@ func (r *Repo[T]) prepare(p *plan.Plan, tx *firestore.Transaction) (err error) {
 		return err
 	}
 	if len(p.Read.Tx.Writes()) > 0 {
-		return core.Invalid("read after write in transaction: a query would not see the transaction's writes, so run it before the first of them")
+		return errs.Invalid("read after write in transaction: a query would not see the transaction's writes, so run it before the first of them")
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -69,7 +70,7 @@ func (e *DecodeError) GRPCStatus() *status.Status {
 }
 
 func invalidf(format string, args ...any) error {
-	return core.Invalid("firestorex: "+format, args...)
+	return errs.Invalid("firestorex: "+format, args...)
 }
 
 // The errors below name the collection but not the ID, which may be personal data. The
@@ -77,19 +78,19 @@ func invalidf(format string, args ...any) error {
 
 // wrap adds the collection to an error, and keeps its status code.
 func (r *Repo[T]) wrap(err error) error {
-	return core.Errorf(status.Code(err), "firestorex: %s: %w", r.coll.ID, err)
+	return errs.Errorf(status.Code(err), "firestorex: %s: %w", r.coll.ID, err)
 }
 
 func (r *Repo[T]) notFound(causes ...error) error {
-	return core.Also(status.Errorf(codes.NotFound, "firestorex: %s: document not found", r.coll.ID), append(causes, ErrNotFound)...)
+	return errs.Also(errs.Errorf(codes.NotFound, "firestorex: %s: document not found", r.coll.ID), append(causes, ErrNotFound)...)
 }
 
 func (r *Repo[T]) alreadyExists(causes ...error) error {
-	return core.Also(status.Errorf(codes.AlreadyExists, "firestorex: %s: the document already exists", r.coll.ID), append(causes, ErrConflict)...)
+	return errs.Also(errs.Errorf(codes.AlreadyExists, "firestorex: %s: the document already exists", r.coll.ID), append(causes, ErrConflict)...)
 }
 
 func (r *Repo[T]) changedSince(causes ...error) error {
-	return core.Also(status.Errorf(codes.FailedPrecondition, "firestorex: %s: the document changed after that version", r.coll.ID), append(causes, ErrConflict)...)
+	return errs.Also(errs.Errorf(codes.FailedPrecondition, "firestorex: %s: the document changed after that version", r.coll.ID), append(causes, ErrConflict)...)
 }
 
 // unmet returns the error for a document that does not meet condition.
@@ -135,5 +136,5 @@ func commitError(tx *core.Tx, err error) error {
 		cause = "that the transaction creates already exists"
 	}
 	slices.Sort(collections)
-	return core.Also(status.Errorf(status.Code(err), "firestorex: %s: a document %s", strings.Join(slices.Compact(collections), " or "), cause), err)
+	return errs.Also(errs.Errorf(status.Code(err), "firestorex: %s: a document %s", strings.Join(slices.Compact(collections), " or "), cause), err)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/firestorex/firestorex/internal/coalesce"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/mutate"
 	"github.com/firestorex/firestorex/internal/readtime"
 	"github.com/firestorex/firestorex/internal/retry"
@@ -133,7 +134,7 @@ func serveGets(client *core.Client, batch *getBatch) {
 	batch.Answer(batch.Calls, nil, err)
 }
 
-var errUnanswered = status.Error(codes.Internal, "firestorex: the server's reply left out the document")
+var errUnanswered = errs.Errorf(codes.Internal, "firestorex: the server's reply left out the document")
 
 // GetMany reads documents from one snapshot in one round trip. They come in the
 // order of ids, and those that do not exist are left out. If some do not fit T, it

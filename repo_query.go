@@ -7,7 +7,7 @@ import (
 	"cloud.google.com/go/firestore"
 
 	"github.com/firestorex/firestorex/cursor"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/plan"
 )
 
@@ -92,7 +92,7 @@ func (r *Repo[T]) planSDKQuery(q firestore.Query, tx *firestore.Transaction) (*p
 	}
 	from := p.Query.GetFrom()
 	if p.Parent != r.parentName() || len(from) != 1 || from[0].GetCollectionId() != r.collectionID() || from[0].GetAllDescendants() {
-		return nil, r.queryError(core.Invalid("the query is not of this repository's collection; start it from Repo.Query, or use CollectionGroup for a group"))
+		return nil, r.queryError(errs.Invalid("the query is not of this repository's collection; start it from Repo.Query, or use CollectionGroup for a group"))
 	}
 	return p, r.queryError(r.prepare(p, tx))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/mutate"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -147,7 +148,7 @@ func (t *TxRepo[T]) change(id string, f func(*T) error, create bool) (zero T, er
 			return zero, err
 		}
 	}
-	if updated := stored.GetUpdateTime().AsTime(); updated.After(readTime) { // an estimate errs early
+	if updated := stored.GetUpdateTime().AsTime(); updated.After(readTime) { // an estimate causes early
 		readTime = updated
 	}
 	next, err := change(stored, readTime)
@@ -181,7 +182,7 @@ func (t *TxRepo[T]) Version(id string) (Version, error) {
 		return "", err
 	}
 	if t.last == nil || t.last.Committed() == nil {
-		return "", core.Errorf(codes.FailedPrecondition, "firestorex: Version: Client.RunTransaction has not committed the attempt that used this TxRepo")
+		return "", errs.Errorf(codes.FailedPrecondition, "firestorex: Version: Client.RunTransaction has not committed the attempt that used this TxRepo")
 	}
 	var d txDoc
 	withTxDocs(t.last, func(docs *txDocs) { d = *docs.get(name) })
@@ -202,7 +203,7 @@ func (t *TxRepo[T]) Version(id string) (Version, error) {
 		}
 	}
 	if updated.IsZero() {
-		return "", core.Errorf(codes.FailedPrecondition, "firestorex: Version: the transaction committed, but its reply was lost; read the document")
+		return "", errs.Errorf(codes.FailedPrecondition, "firestorex: Version: the transaction committed, but its reply was lost; read the document")
 	}
 	return versionAt(updated), nil
 }

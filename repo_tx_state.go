@@ -7,14 +7,14 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/mutate"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
-var errTransformPending = status.Error(codes.FailedPrecondition,
+var errTransformPending = errs.Errorf(codes.FailedPrecondition,
 	"firestorex: the transaction has written a server timestamp or another transform to this document, "+
 		"so its content is not known until the commit; read it before that write, or use Mutate for both changes")
 

@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"cloud.google.com/go/firestore"
+
 	"github.com/firestorex/firestorex/internal/core"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // RunTransaction is [firestore.Client.RunTransaction], with the same options,
@@ -21,7 +21,7 @@ import (
 // read-write one ignores it, and so does the context that f receives.
 func (c *Client) RunTransaction(ctx context.Context, f func(context.Context, *firestore.Transaction) error, opts ...firestore.TransactionOption) error {
 	if f == nil {
-		return status.Error(codes.InvalidArgument, "firestorex: the transaction's function is nil")
+		return errs.Invalid("firestorex: the transaction's function is nil")
 	}
 	var finished *core.Tx // the last attempt, if f returned nil in it
 	err := c.core.RunTransaction(ctx, func(ctx context.Context, tx *core.Tx) error {

@@ -10,7 +10,7 @@ import (
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/listen"
 	"github.com/firestorex/firestorex/internal/plan"
 )
@@ -56,7 +56,7 @@ func (q Query[T]) Watch(ctx context.Context) iter.Seq2[Snapshot[T], error] {
 	return func(yield func(Snapshot[T], error) bool) {
 		p, err := q.plan()
 		if err == nil && q.tx != nil {
-			err = q.repo.queryError(core.Invalid("a query cannot be watched in a transaction"))
+			err = q.repo.queryError(errs.Invalid("a query cannot be watched in a transaction"))
 		}
 		if err != nil {
 			yield(Snapshot[T]{}, err)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/recheck"
 	"github.com/firestorex/firestorex/internal/retry"
@@ -86,18 +87,18 @@ type queryDeleter struct {
 func newQueryDeleter(w *Writer, from firestore.Query) (*queryDeleter, error) {
 	req, err := query.Proto(from)
 	if err != nil {
-		return nil, core.Invalid("invalid query: %w", err)
+		return nil, errs.Invalid("invalid query: %w", err)
 	}
 	q := req.GetStructuredQuery()
 	switch {
 	case q.GetStartAt() != nil || q.GetEndAt() != nil:
-		return nil, core.Invalid("the query has a cursor, which can hide a dropped filter; state its bounds with Where")
+		return nil, errs.Invalid("the query has a cursor, which can hide a dropped filter; state its bounds with Where")
 	case sdk.LimitsToLast(from):
-		return nil, core.Invalid("the query has LimitToLast; reverse its OrderBy and use Limit")
+		return nil, errs.Invalid("the query has LimitToLast; reverse its OrderBy and use Limit")
 	case q.GetFindNearest() != nil:
-		return nil, core.Invalid("the query is a vector search, whose results change with each delete")
+		return nil, errs.Invalid("the query is a vector search, whose results change with each delete")
 	}
-	q.Select = subtree.NamesOnly()
+	q.Select = query.NamesOnly()
 	return &queryDeleter{w, req.GetParent(), q}, w.client.CheckDatabase(req.GetParent())
 }
 
@@ -139,16 +140,16 @@ func (d *queryDeleter) deleteChildless(results []*pb.Document) error {
 		writes[i] = wire.Delete(result.GetName(), wire.IfUnchanged(result.GetUpdateTime()))
 	}
 	var finished []*pb.Write
-	var errs []error
+	var outcomes []error
 	toRecheck := map[int]error{}
 	for i, err := range d.w.send(writes) {
 		if needsRecheck(err) {
 			toRecheck[i] = err
 		} else {
-			finished, errs = append(finished, writes[i]), append(errs, err)
+			finished, outcomes = append(finished, writes[i]), append(outcomes, err)
 		}
 	}
-	d.report(finished, errs)
+	d.report(finished, outcomes)
 	for i, failure := range toRecheck {
 		result, below, err := d.readAgain(results[i], writes[i:i+1], failure)
 		if err == nil && result != nil {
@@ -191,7 +192,7 @@ func (d *queryDeleter) deleteTree(result *pb.Document, below []string) (err erro
 }
 
 // errKeepsChanging has the code on which a backoff waits and tries again.
-var errKeepsChanging = status.Error(codes.Aborted, "the document keeps changing")
+var errKeepsChanging = errs.Errorf(codes.Aborted, "the document keeps changing")
 
 // commitIfUnchanged commits deletes on condition that result is as it was read,
 // and reports those that succeed. It splits a commit that the server finds too
@@ -275,9 +276,9 @@ func (d *queryDeleter) listBelow(r subtree.Range) ([]string, error) {
 }
 
 // report counts deletes that did not pass through the writer's queue.
-func (d *queryDeleter) report(deletes []*pb.Write, errs []error) {
+func (d *queryDeleter) report(deletes []*pb.Write, outcomes []error) {
 	if len(deletes) > 0 {
 		d.w.outcomes.accepted.Add(int64(len(deletes)))
-		d.w.outcomes.record(deletes, errs)
+		d.w.outcomes.record(deletes, outcomes)
 	}
 }

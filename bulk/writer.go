@@ -16,7 +16,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -89,7 +88,7 @@ func NewWriter(ctx context.Context, c *firestorex.Client, opts *Options) (*Write
 		return nil, wrap(err)
 	}
 	if o.Concurrency < 0 {
-		return nil, core.Invalid("bulk: Options.Concurrency is %d, and must be zero or more", o.Concurrency)
+		return nil, errs.Invalid("bulk: Options.Concurrency is %d, and must be zero or more", o.Concurrency)
 	}
 	start := sample{time: time.Now()}
 	return &Writer{
@@ -190,7 +189,7 @@ func (w *Writer) add(ref *firestore.DocumentRef, encode func(name string) (*pb.W
 // checkRef returns an error unless ref names a document of the client's database.
 func (w *Writer) checkRef(ref *firestore.DocumentRef) error {
 	if ref == nil {
-		return core.Invalid("the document reference is nil")
+		return errs.Invalid("the document reference is nil")
 	}
 	return w.checkName(ref.Path)
 }
@@ -202,9 +201,9 @@ func (w *Writer) checkName(name string) error {
 	}
 	switch path := wire.Relative(name); {
 	case strings.Count(path, "/")%2 == 0 || path[0] == '/' || path[len(path)-1] == '/' || strings.Contains(path, "//"):
-		return core.Invalid("the reference is not the path of a document; is an ID empty, or does it hold a slash?")
+		return errs.Invalid("the reference is not the path of a document; is an ID empty, or does it hold a slash?")
 	case !utf8.ValidString(path): // it would spoil the whole request
-		return core.Invalid("the reference's path is not valid UTF-8")
+		return errs.Invalid("the reference's path is not valid UTF-8")
 	default:
 		return nil
 	}
@@ -222,8 +221,8 @@ func (w *Writer) accept(write *pb.Write) error {
 
 // wrap marks an error as this package's, on its way out of an exported function.
 func wrap(err error) error {
-	if err == nil || errors.Is(err, ErrClosed) {
+	if errors.Is(err, ErrClosed) {
 		return err
 	}
-	return fmt.Errorf("bulk: %w", err)
+	return errs.Prefix("bulk", err)
 }

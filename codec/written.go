@@ -42,7 +42,7 @@ func Written(w *pb.Write, result *pb.WriteResult) (*pb.Document, error) {
 		if changed[path[0]] == nil {
 			changed[path[0]], _ = wire.Field(doc, path[:1])
 		}
-		setField(changed, path, transformed(t, results[i]))
+		changed = wire.WithField(changed, path, transformed(t, results[i]))
 	}
 	last := wire.Packed(&pb.Document{Fields: changed})
 	merged := make([]byte, 0, len(entries)+len(last))
@@ -58,19 +58,6 @@ func Written(w *pb.Write, result *pb.WriteResult) (*pb.Document, error) {
 	}
 	wire.SetPacked(doc, append(merged, last...))
 	return doc, nil
-}
-
-// setField stores v at path, and makes the maps that lead there.
-func setField(fields map[string]*pb.Value, path []string, v *pb.Value) {
-	if len(path) > 1 {
-		inner := fields[path[0]].GetMapValue().GetFields()
-		if inner == nil {
-			inner = map[string]*pb.Value{}
-		}
-		setField(inner, path[1:], v)
-		v = wire.Map(inner)
-	}
-	fields[path[0]] = v
 }
 
 // transformed returns what t leaves in a field that had no value. The server

@@ -1,13 +1,13 @@
 package cursor
 
 import (
-	"fmt"
 	"path"
 	"strings"
 
 	"cloud.google.com/go/firestore"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/plan"
 	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -17,17 +17,9 @@ import (
 func newPlan(q firestore.Query) (*plan.Plan, error) {
 	p, err := plan.FromSDK(q)
 	if err == nil && p.ToLast {
-		return nil, core.Invalid("a query with LimitToLast cannot be read in order; remove it, and reverse the OrderBy to begin at the end")
+		return nil, errs.Invalid("a query with LimitToLast cannot be read in order; remove it, and reverse the OrderBy to begin at the end")
 	}
 	return p, err
-}
-
-// wrap puts the package's name before an error, and returns nil for nil.
-func wrap(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("cursor: %w", err)
 }
 
 // A snapshotMaker turns rows into the SDK's snapshots. A reference to a collection
@@ -45,3 +37,6 @@ func (m *snapshotMaker) of(row core.Row) *firestore.DocumentSnapshot {
 	}
 	return sdk.Snapshot(m.client, m.collection.Doc(id), row.Doc, row.ReadTime)
 }
+
+// wrap marks an error as this package's, on its way out of an exported function.
+func wrap(err error) error { return errs.Prefix("cursor", err) }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/plan"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/retry"
@@ -31,10 +32,10 @@ const maxRanges = 32
 // gives no partitions, one stream feeds all the workers.
 func Scan(ctx context.Context, q firestore.Query, workers int, visit func(context.Context, *firestore.DocumentSnapshot) error) error {
 	if workers < 1 || workers > MaxWorkers {
-		return core.Invalid("cursor: workers must be from 1 to %d, and is %d", MaxWorkers, workers)
+		return errs.Invalid("cursor: workers must be from 1 to %d, and is %d", MaxWorkers, workers)
 	}
 	if visit == nil {
-		return core.Invalid("cursor: the visit function is nil")
+		return errs.Invalid("cursor: the visit function is nil")
 	}
 	p, err := newPlan(q)
 	if err != nil {

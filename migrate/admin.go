@@ -13,6 +13,8 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
+	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
 	"github.com/firestorex/firestorex/stale"
 )
@@ -21,7 +23,7 @@ import (
 // state alone, without the application's options.
 
 var (
-	errNoState = core.Also(core.Errorf(codes.NotFound, "there is no such migration"), core.ErrNotFound)
+	errNoState = errs.Also(errs.Errorf(codes.NotFound, "there is no such migration"), core.ErrNotFound)
 	errInUse   = refusef("the migration cannot be abandoned while its new collection holds documents; roll it back, stop using it, and delete them first")
 )
 
@@ -45,7 +47,7 @@ func List(ctx context.Context, c *firestorex.Client) ([]Info, error) {
 		return nil, wrap(err)
 	}
 	var infos []Info
-	for page, err := range client.Own().Scan(stale.Strong(ctx), rootOf(client), wholeCollection(stateCollection), nil) {
+	for page, err := range client.Own().Scan(stale.Strong(ctx), rootOf(client), query.Collection(stateCollection), nil) {
 		if err != nil {
 			return nil, wrap(fmt.Errorf("listing migrations: %w", err))
 		}
@@ -155,7 +157,3 @@ func (st stateStore) confirmAbandoned(ctx context.Context, deleted *state) error
 
 // rootOf returns the parent of the queries on root collections.
 func rootOf(c *core.Client) string { return c.Database() + "/documents" }
-
-func wholeCollection(id string) *pb.StructuredQuery {
-	return &pb.StructuredQuery{From: []*pb.StructuredQuery_CollectionSelector{{CollectionId: id}}}
-}

@@ -13,6 +13,7 @@ import (
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/checked"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/mutate"
 	queryplan "github.com/firestorex/firestorex/internal/plan"
 	"github.com/firestorex/firestorex/stale"
@@ -64,11 +65,11 @@ func (e *BackfillError) Error() string {
 
 // Unwrap returns the listed failures.
 func (e *BackfillError) Unwrap() []error {
-	errs := make([]error, len(e.Failures))
+	causes := make([]error, len(e.Failures))
 	for i, failure := range e.Failures {
-		errs[i] = failure
+		causes[i] = failure
 	}
-	return errs
+	return causes
 }
 
 // Backfill lets f change every document of repo, in place, at the pace of
@@ -95,7 +96,7 @@ func (e *BackfillError) Unwrap() []error {
 // of the database. Each document costs two reads, and a write if it changes.
 func Backfill[T any](ctx context.Context, repo *firestorex.Repo[T], name string, f func(*T) error, opts *BackfillOptions) (BackfillStats, error) {
 	if repo == nil {
-		return BackfillStats{}, core.Invalid("migrate: the repository is nil")
+		return BackfillStats{}, errs.Invalid("migrate: the repository is nil")
 	}
 	return BackfillQuery(ctx, repo.Find(), name, f, opts)
 }
@@ -109,7 +110,7 @@ func Backfill[T any](ctx context.Context, repo *firestorex.Repo[T], name string,
 // values, its results must be listed within an hour.
 func BackfillQuery[T any](ctx context.Context, q firestorex.Query[T], name string, f func(*T) error, opts *BackfillOptions) (BackfillStats, error) {
 	if f == nil {
-		return BackfillStats{}, core.Invalid("migrate: the function given to Backfill is nil")
+		return BackfillStats{}, errs.Invalid("migrate: the function given to Backfill is nil")
 	}
 	p, err := checked.Of(q).Plan()
 	if err != nil {
@@ -150,15 +151,15 @@ func newBackfill(p *queryplan.Plan, name string, opts BackfillOptions) (*backfil
 	}
 	switch q := p.Query; {
 	case p.ToLast:
-		return nil, core.Invalid("a backfill's query cannot have LimitToLast; reverse its order and use Limit")
+		return nil, errs.Invalid("a backfill's query cannot have LimitToLast; reverse its order and use Limit")
 	case p.Read.Tx != nil:
-		return nil, core.Invalid("a backfill's query cannot be part of a transaction")
+		return nil, errs.Invalid("a backfill's query cannot be part of a transaction")
 	case opts.Concurrency < 0:
-		return nil, core.Invalid("BackfillOptions.Concurrency is %d, and must be zero or more", opts.Concurrency)
+		return nil, errs.Invalid("BackfillOptions.Concurrency is %d, and must be zero or more", opts.Concurrency)
 	case q.GetStartAt() != nil || q.GetEndAt() != nil:
-		return nil, core.Invalid("a backfill's query cannot have a cursor; state its bounds with Where")
+		return nil, errs.Invalid("a backfill's query cannot have a cursor; state its bounds with Where")
 	case q.GetSelect() != nil:
-		return nil, core.Invalid("a backfill's query cannot have a projection, since the function gets whole documents")
+		return nil, errs.Invalid("a backfill's query cannot have a projection, since the function gets whole documents")
 	}
 	opts.Concurrency = cmp.Or(opts.Concurrency, defaultBackfillConcurrency)
 	return &backfill{client: p.Client, name: p.Client.Name(backfillCollection + "/" + name), plan: p, parts: p.Parts(), opts: opts}, nil

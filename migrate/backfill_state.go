@@ -160,7 +160,7 @@ func (l *todoList) decode(doc *pb.Document) error {
 // survey, whose documents the later survey has listed again.
 func (b *backfill) storedLists(ctx context.Context, s *backfillState) iter.Seq2[*todoList, error] {
 	return func(yield func(*todoList, error) bool) {
-		for page, err := range b.client.Own().Scan(ctx, b.name, wholeCollection(listCollection), &core.ScanOptions{PageSize: listsPerPage}) {
+		for page, err := range b.client.Own().Scan(ctx, b.name, query.Collection(listCollection), &core.ScanOptions{PageSize: listsPerPage}) {
 			if err != nil {
 				yield(nil, fmt.Errorf("reading the state: %w", err))
 				return
@@ -207,7 +207,7 @@ func ListBackfills(ctx context.Context, c *firestorex.Client) ([]BackfillInfo, e
 	}
 	ctx, client = stale.Strong(ctx), client.Own()
 	var infos []BackfillInfo
-	for page, err := range client.Scan(ctx, rootOf(client), wholeCollection(backfillCollection), nil) {
+	for page, err := range client.Scan(ctx, rootOf(client), query.Collection(backfillCollection), nil) {
 		if err != nil {
 			return nil, wrap(fmt.Errorf("listing backfills: %w", err))
 		}
@@ -232,8 +232,8 @@ func describeBackfill(ctx context.Context, c *core.Client, doc *pb.Document) (Ba
 	if s.Phase == Finished {
 		return info, nil
 	}
-	q := wholeCollection(listCollection)
-	q.Select = &pb.StructuredQuery_Projection{Fields: []*pb.StructuredQuery_FieldReference{query.Field("count"), query.Field("survey")}}
+	q := query.Collection(listCollection)
+	q.Select = query.Select("count", "survey")
 	for page, err := range c.Scan(ctx, doc.GetName(), q, nil) {
 		if err != nil {
 			return BackfillInfo{}, err

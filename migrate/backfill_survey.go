@@ -12,7 +12,6 @@ import (
 
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
-	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -103,7 +102,7 @@ func (b *backfill) surveysOneSnapshot() bool {
 func (b *backfill) scanNames(ctx context.Context, s *backfillState) iter.Seq2[core.Page, error] {
 	return func(yield func(core.Page, error) bool) {
 		q := query.Copy(b.plan.Query)
-		q.Select = subtree.NamesOnly()
+		q.Select = query.NamesOnly()
 		if len(s.Cursor) > 0 {
 			if q.StartAt, q.Offset = (&pb.Cursor{}), 0; proto.Unmarshal(s.Cursor, q.StartAt) != nil {
 				yield(core.Page{}, refusef("the state document is not a backfill's state"))

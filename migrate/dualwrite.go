@@ -11,6 +11,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -46,7 +47,7 @@ type dualWrite struct {
 
 // errReadBehindPrimary is the failure of a write whose version came from a new
 // document that does not match the old one, which still counts.
-var errReadBehindPrimary = core.Also(refusef("the document changed after that version"), core.ErrConflict)
+var errReadBehindPrimary = errs.Also(refusef("the document changed after that version"), core.ErrConflict)
 
 // commit applies writes, all or nothing. Those to the old collection go to both,
 // and any others are sent as they are. The reply has a result for each of writes.

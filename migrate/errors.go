@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -20,16 +21,16 @@ var ErrRolledBack = refusef("migrate: the migration was rolled back; call Restar
 
 var (
 	errCutOver  = refusef("the migration has already cut over")
-	errNotFound = core.Also(core.Errorf(codes.NotFound, "document not found"), core.ErrNotFound)
-	errExists   = core.Also(core.Errorf(codes.AlreadyExists, "the document already exists"), core.ErrConflict)
-	errChanged  = core.Also(refusef("the document changed after that version"), core.ErrConflict)
+	errNotFound = errs.Also(errs.Errorf(codes.NotFound, "document not found"), core.ErrNotFound)
+	errExists   = errs.Also(errs.Errorf(codes.AlreadyExists, "the document already exists"), core.ErrConflict)
+	errChanged  = errs.Also(refusef("the document changed after that version"), core.ErrConflict)
 	// errLostRace has the code on which the client's backoff waits and tries again.
-	errLostRace = core.Also(core.Errorf(codes.Aborted, "the document keeps changing"), core.ErrConflict)
+	errLostRace = errs.Also(errs.Errorf(codes.Aborted, "the document keeps changing"), core.ErrConflict)
 )
 
 // refusef returns the error for a call that the stored data does not allow.
 func refusef(format string, args ...any) error {
-	return core.Errorf(codes.FailedPrecondition, format, args...)
+	return errs.Errorf(codes.FailedPrecondition, format, args...)
 }
 
 // A DifferenceError reports documents of which one collection holds something

@@ -6,7 +6,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/ids"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -61,7 +61,7 @@ func mapID(id string, forth, back func(string) (string, error)) (string, error) 
 		return "", err
 	}
 	if again != id {
-		return "", core.Invalid("its ID does not come back as it was; NewID and OldID must reverse each other")
+		return "", errs.Invalid("its ID does not come back as it was; NewID and OldID must reverse each other")
 	}
 	return mapped, nil
 }
@@ -98,14 +98,14 @@ func (m *Migration) reshape(p *pair, data fields, option string, f func(string, 
 		return nil, err
 	}
 	if values == nil {
-		return nil, core.Invalid("the result is a nil map")
+		return nil, errs.Invalid("the result is a nil map")
 	}
 	write, err := m.client.Codec().Set(p.old.name, values)
 	if err != nil {
 		return nil, err
 	}
 	if transforms := write.GetUpdateTransforms(); len(transforms) > 0 {
-		return nil, core.Invalid("the server would set %s, so the copy could not be verified; give it a value", transforms[0].GetFieldPath())
+		return nil, errs.Invalid("the server would set %s, so the copy could not be verified; give it a value", transforms[0].GetFieldPath())
 	}
 	doc, err := wire.Unpack(write.GetUpdate())
 	return doc.GetFields(), err

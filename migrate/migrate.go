@@ -26,11 +26,11 @@ import (
 	"time"
 
 	"cloud.google.com/go/firestore"
-	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -85,15 +85,15 @@ type Options struct {
 func (o Options) validate() error {
 	switch {
 	case (o.NewID == nil) != (o.OldID == nil):
-		return core.Invalid("set both NewID and OldID, or neither: it takes OldID to prove that no two documents get the same ID")
+		return errs.Invalid("set both NewID and OldID, or neither: it takes OldID to prove that no two documents get the same ID")
 	case (o.Transform == nil) != (o.Restore == nil):
-		return core.Invalid("set both Transform and Restore, or neither: it takes Restore to read the new collection in the old shape")
+		return errs.Invalid("set both Transform and Restore, or neither: it takes Restore to read the new collection in the old shape")
 	case o.Refresh < 0:
-		return core.Invalid("Options.Refresh is %v, and must be zero or more", o.Refresh)
+		return errs.Invalid("Options.Refresh is %v, and must be zero or more", o.Refresh)
 	case o.Step < 0:
-		return core.Invalid("Options.Step is %v, and must be zero or more", o.Step)
+		return errs.Invalid("Options.Step is %v, and must be zero or more", o.Step)
 	case o.MaxHold < 0:
-		return core.Invalid("Options.MaxHold is %v, and must be zero or more", o.MaxHold)
+		return errs.Invalid("Options.MaxHold is %v, and must be zero or more", o.MaxHold)
 	default:
 		return nil
 	}
@@ -146,17 +146,17 @@ func (m *Migration) locate(from, to *firestore.CollectionRef) (err error) {
 		return fmt.Errorf("to: %w", err)
 	}
 	if within(m.from.Path, m.to) || within(m.to.Path, m.from) {
-		return core.Invalid("the collections %s and %s overlap", m.from.ID, m.to.ID)
+		return errs.Invalid("the collections %s and %s overlap", m.from.ID, m.to.ID)
 	}
 	// The state is named after the target, so that a second migration into the
 	// same collection finds the first one's state and is refused.
 	digest := sha256.Sum256([]byte(wire.Relative(m.to.Path)))
 	byDefault := m.root.Collection(stateCollection).Doc(fmt.Sprintf("%x", digest[:10]))
 	if m.store, err = newStateStore(m.root, cmp.Or(m.opts.State, byDefault)); err != nil {
-		return core.Invalid("Options.State: %w", err)
+		return errs.Invalid("Options.State: %w", err)
 	}
 	if within(m.store.name, m.from) || within(m.store.name, m.to) {
-		return core.Invalid("the State document is inside a collection of the migration")
+		return errs.Invalid("the State document is inside a collection of the migration")
 	}
 	return nil
 }
@@ -168,12 +168,4 @@ func within(name string, coll *firestore.CollectionRef) bool {
 }
 
 // wrap marks an error as this package's, on its way out of an exported function.
-func wrap(err error) error {
-	if err == nil {
-		return nil
-	}
-	if _, ok := status.FromError(err); !ok { // the end of a context has a code too
-		return core.Errorf(status.FromContextError(err).Code(), "migrate: %w", err)
-	}
-	return fmt.Errorf("migrate: %w", err)
-}
+func wrap(err error) error { return errs.Prefix("migrate", err) }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -233,7 +234,7 @@ const maxCommitBytes = 2 << 20
 // the request would be too large, it refuses it unsent, as the server would.
 func commitBounded(ctx context.Context, c *core.Client, writes []*pb.Write, documents int) (*pb.CommitResponse, error) {
 	if documents > 1 && proto.Size(&pb.CommitRequest{Writes: writes}) > maxCommitBytes {
-		return nil, core.Invalid("the commit is too large")
+		return nil, errs.Invalid("the commit is too large")
 	}
 	return c.Commit(ctx, writes, nil)
 }

@@ -9,7 +9,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/bulk"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -69,7 +69,7 @@ func (m *Migration) DiscardOld(ctx context.Context, opts *bulk.Options) (int, er
 // loadForRemoval returns the state once every process knows of the cut-over.
 func (m *Migration) loadForRemoval(ctx context.Context, opts *bulk.Options) (*state, error) {
 	if opts != nil && opts.Concurrency < 0 {
-		return nil, core.Invalid("Options.Concurrency is %d, and must be zero or more", opts.Concurrency)
+		return nil, errs.Invalid("Options.Concurrency is %d, and must be zero or more", opts.Concurrency)
 	}
 	s, err := m.load(ctx)
 	if err != nil {

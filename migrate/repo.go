@@ -10,6 +10,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -30,7 +31,7 @@ import (
 //     migration is [Retired].
 func NewRepo[T any](m *Migration) (*firestorex.Repo[T], error) {
 	if m == nil {
-		return nil, core.Invalid("migrate: the migration is nil")
+		return nil, errs.Invalid("migrate: the migration is nil")
 	}
 	r := &route{m: m}
 	if shape, err := m.client.Codec().Shape(reflect.TypeFor[T]()); err == nil { // NewRepo reports the error

@@ -8,6 +8,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -88,7 +89,7 @@ func (m *Migration) Delete(ctx context.Context, id string) error {
 // and the error is a [*DifferenceError].
 func (m *Migration) Mutate(ctx context.Context, id string, f func(*firestore.DocumentSnapshot) (any, error)) error {
 	if f == nil {
-		return core.Invalid("migrate: the function given to Mutate is nil")
+		return errs.Invalid("migrate: the function given to Mutate is nil")
 	}
 	name, err := m.oldName(id)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/firestorex/firestorex/ids"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/stale"
 )
@@ -73,7 +73,7 @@ var errDrained = errors.New("drained")
 
 func (q *Queue) consume(ctx context.Context, h handler, drain bool) (Stats, error) {
 	if h == nil {
-		return Stats{}, core.Invalid("queue: the handler is nil")
+		return Stats{}, errs.Invalid("queue: the handler is nil")
 	}
 	c := &consumer{
 		q: q, id: ids.New(), drain: drain, pool: newHandlerPool(q, h), tally: tally{audits: map[int]audit{}},

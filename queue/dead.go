@@ -20,6 +20,7 @@ import (
 	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 	"github.com/firestorex/firestorex/stale"
 )
@@ -107,7 +108,7 @@ func (q *Queue) Discard(ctx context.Context, id string) error {
 	return q.removeLetter(stale.Strong(ctx), id, false)
 }
 
-var errTaken = core.Errorf(codes.AlreadyExists, "another item has the ID or the key of the letter's")
+var errTaken = errs.Errorf(codes.AlreadyExists, "another item has the ID or the key of the letter's")
 
 func (q *Queue) removeLetter(ctx context.Context, id string, requeue bool) (err error) {
 	defer func() {
@@ -144,7 +145,7 @@ func (q *Queue) removeLetter(ctx context.Context, id string, requeue bool) (err 
 	if _, err := q.getOne(ctx, letter.GetName()); err != nil {
 		return err
 	}
-	return core.Also(errTaken, firestorex.ErrConflict)
+	return errs.Also(errTaken, firestorex.ErrConflict)
 }
 
 // letterWrites returns the writes that store an item as a dead letter.

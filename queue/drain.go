@@ -14,6 +14,7 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
+	"github.com/firestorex/firestorex/internal/wire"
 	"github.com/firestorex/firestorex/stale"
 )
 
@@ -128,7 +129,7 @@ func (c *consumer) survey(ctx context.Context, o overview) (done bool, untilDue 
 // retried. On the way it deletes the records whose items are gone.
 func (q *Queue) hasAwaitedItem(ctx context.Context, s shard, at time.Time) (bool, error) {
 	sq := selectAll(s.waits)
-	sq.Where = query.Comparison(query.Field(awaitedField), pb.StructuredQuery_FieldFilter_EQUAL, boolValue(true))
+	sq.Where = query.Comparison(query.Field(awaitedField), pb.StructuredQuery_FieldFilter_EQUAL, wire.Bool(true))
 	for limit := 1; ; limit = min(4*limit, batchWrites) {
 		page, err := q.readPage(ctx, s.waits, sq, limit, at)
 		if len(page.Docs) == 0 {

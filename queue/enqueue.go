@@ -15,6 +15,7 @@ import (
 
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -111,7 +112,7 @@ func (q *Queue) newJob(data any, opts []EnqueueOption) (job newJob, err error) {
 	var o enqueueOptions
 	for _, apply := range opts {
 		if apply == nil {
-			return job, core.Invalid("an option is nil")
+			return job, errs.Invalid("an option is nil")
 		}
 		apply(&o)
 	}
@@ -152,7 +153,7 @@ func (q *Queue) stamp(write *pb.Write) error {
 	}
 	for n := 1; n < len(q.field); n++ {
 		if value, ok := given(q.field[:n]); ok && value.GetMapValue() == nil {
-			return core.Invalid("the order field lies inside %q, which is not a map", query.JoinPath(q.field[:n]...))
+			return errs.Invalid("the order field lies inside %q, which is not a map", query.JoinPath(q.field[:n]...))
 		}
 	}
 	if _, ok := given(q.field); !ok {
@@ -192,7 +193,7 @@ func (q *Queue) schedule(create *pb.Write, due time.Time) (*pb.Write, error) {
 		return nil, err
 	}
 	order, _ := wire.Field(doc, q.field)
-	doc.Fields = withField(doc.GetFields(), q.field, nil)
+	doc.Fields = wire.WithField(doc.GetFields(), q.field, nil)
 	create.Operation = &pb.Write_Update{Update: doc}
 	record := wire.Set(recordName(doc.GetName()), wait{due: due}.encode(order), nil)
 	var kept []*pb.DocumentTransform_FieldTransform
@@ -216,7 +217,7 @@ func cutPath(fieldPath, outer string) (rest string, ok bool) {
 
 func checkDue(t time.Time) error {
 	if !timestamppb.New(t).IsValid() {
-		return core.Invalid("the job's time is after the year 9999")
+		return errs.Invalid("the job's time is after the year 9999")
 	}
 	return nil
 }

@@ -49,7 +49,7 @@ func (w wait) encode(order *pb.Value) map[string]*pb.Value {
 		"crashes":  wire.Int(w.crashes),
 	}
 	if w.awaited {
-		fields[awaitedField] = boolValue(true)
+		fields[awaitedField] = wire.Bool(true)
 	}
 	if order != nil {
 		fields[orderField] = order
@@ -65,10 +65,6 @@ func decodeWait(record *pb.Document) wait {
 		crashes:  int(fields["crashes"].GetIntegerValue()),
 		awaited:  fields[awaitedField].GetBooleanValue(),
 	}
-}
-
-func boolValue(b bool) *pb.Value {
-	return &pb.Value{ValueType: &pb.Value_BooleanValue{BooleanValue: b}}
 }
 
 // recordName returns the name of the wait record of the item with this full name.
@@ -133,23 +129,8 @@ func (q *Queue) content(e entry) *pb.Document {
 		return e.doc
 	}
 	doc := wire.Shallow(e.doc)
-	doc.Fields = withField(doc.GetFields(), q.field, e.record.GetFields()[orderField])
+	doc.Fields = wire.WithField(doc.GetFields(), q.field, e.record.GetFields()[orderField])
 	return doc
-}
-
-// withField returns a copy of fields that has value at a path, or nothing there if value is nil.
-func withField(fields map[string]*pb.Value, at []string, value *pb.Value) map[string]*pb.Value {
-	changed := make(map[string]*pb.Value, len(fields)+1)
-	maps.Copy(changed, fields)
-	switch {
-	case len(at) > 1:
-		changed[at[0]] = wire.Map(withField(fields[at[0]].GetMapValue().GetFields(), at[1:], value))
-	case value == nil:
-		delete(changed, at[0])
-	default:
-		changed[at[0]] = value
-	}
-	return changed
 }
 
 // waitWrites returns the writes that make an item wait, if it is still as e saw it.

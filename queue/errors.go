@@ -9,19 +9,19 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/retry"
 )
 
 var (
 	// ErrDuplicate says that a job was not added, because one with the same [Key]
 	// waits or runs.
-	ErrDuplicate = core.Errorf(codes.AlreadyExists, "a job with this key waits or runs")
+	ErrDuplicate = errs.Errorf(codes.AlreadyExists, "a job with this key waits or runs")
 	// ErrPaused ends a [Queue.Drain] that finds work in a paused queue.
-	ErrPaused = core.Errorf(codes.FailedPrecondition, "the queue is paused")
+	ErrPaused = errs.Errorf(codes.FailedPrecondition, "the queue is paused")
 	// ErrUnordered reports documents that lack the order field. No ordered query
 	// returns them, so they are neither handled nor deleted.
-	ErrUnordered = core.Errorf(codes.FailedPrecondition, "documents lack the order field")
+	ErrUnordered = errs.Errorf(codes.FailedPrecondition, "documents lack the order field")
 	// ErrOrphaned reports subcollections under items that are gone. The queue
 	// deletes an item's own document only, since it cannot know whether what is
 	// under it is the job's input or its result.

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex/codec"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -101,7 +101,7 @@ func (it *Item) Delete(ref *firestore.DocumentRef, preconds ...firestore.Precond
 // is how a job recurs.
 func (it *Item) Enqueue(q *Queue, data any, opts ...EnqueueOption) error {
 	if q == nil {
-		return it.record(core.Invalid("the queue is nil"))
+		return it.record(errs.Invalid("the queue is nil"))
 	}
 	if err := it.q.client.CheckDatabase(q.name); err != nil {
 		return it.record(err)
@@ -132,7 +132,7 @@ func (it *Item) attach(ref *firestore.DocumentRef, encode func(*codec.Codec) (*p
 		return it.record(err)
 	}
 	if ref.Path == it.doc.GetName() {
-		return it.record(core.Invalid("it cannot be to the item itself, which the same commit deletes"))
+		return it.record(errs.Invalid("it cannot be to the item itself, which the same commit deletes"))
 	}
 	write, err := encode(it.q.client.Codec())
 	if write == nil {
@@ -141,7 +141,7 @@ func (it *Item) attach(ref *firestore.DocumentRef, encode func(*codec.Codec) (*p
 	return it.record(err, proto.CloneOf(write)) // the caller may reuse its byte slices
 }
 
-var errSealed = core.Invalid("queue: a write was attached after the handler returned")
+var errSealed = errs.Invalid("queue: a write was attached after the handler returned")
 
 // record attaches writes, or else fails the attempt with err.
 func (it *Item) record(err error, writes ...*pb.Write) error {

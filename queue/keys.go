@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 	"github.com/firestorex/firestorex/stale"
 )
@@ -24,7 +25,7 @@ const keyPrefix = "key-"
 
 func (q *Queue) keyedName(key string) (string, error) {
 	if key == "" {
-		return "", core.Invalid("the key is empty")
+		return "", errs.Invalid("the key is empty")
 	}
 	sum := sha256.Sum256([]byte(key))
 	return q.name + "/" + keyPrefix + hex.EncodeToString(sum[:20]), nil
@@ -81,7 +82,7 @@ func (q *Queue) Reschedule(ctx context.Context, key string, t time.Time) error {
 	return nil
 }
 
-var errKeptChanging = core.Errorf(codes.Aborted, "the job kept changing")
+var errKeptChanging = errs.Errorf(codes.Aborted, "the job kept changing")
 
 // reschedule starts again whenever the job changes between its read and its commit.
 func (q *Queue) reschedule(ctx context.Context, name string, due time.Time) error {

@@ -7,7 +7,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // MaxShards is the most collections that a queue can be spread over.
@@ -105,10 +105,10 @@ func (o *Options) resolve() (Options, error) {
 		return r, err
 	}
 	if r.Shards > MaxShards {
-		return r, core.Invalid("queue: Options.Shards is %d, and must be at most %d", r.Shards, MaxShards)
+		return r, errs.Invalid("queue: Options.Shards is %d, and must be at most %d", r.Shards, MaxShards)
 	}
 	if r.Lease < minLease {
-		return r, core.Invalid("queue: Options.Lease is %v, and must be at least %v", r.Lease, minLease)
+		return r, errs.Invalid("queue: Options.Lease is %v, and must be at least %v", r.Lease, minLease)
 	}
 	r.OrderBy = cmp.Or(r.OrderBy, "created")
 	if r.Backoff == nil {
@@ -119,7 +119,7 @@ func (o *Options) resolve() (Options, error) {
 
 func fill[T int | time.Duration](name string, field *T, fallback T) error {
 	if *field < 0 {
-		return core.Invalid("queue: Options.%s is %v, and must be zero or more", name, *field)
+		return errs.Invalid("queue: Options.%s is %v, and must be zero or more", name, *field)
 	}
 	*field = cmp.Or(*field, fallback)
 	return nil

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 	"github.com/firestorex/firestorex/stale"
 )
@@ -36,7 +37,7 @@ func (q *Queue) Pause(ctx context.Context) error {
 	docs, err := q.listStates(ctx, now)
 	for n, doc := range docs {
 		if st, _ := q.decodeState(q.shard(n), doc, now); st.version == 1 && st.held() {
-			err = core.Errorf(codes.FailedPrecondition, "the pause is stored, but shard %d is held by a consumer of release 0.1.0, which ignores it", n)
+			err = errs.Errorf(codes.FailedPrecondition, "the pause is stored, but shard %d is held by a consumer of release 0.1.0, which ignores it", n)
 		}
 	}
 	return q.wrap(err)

@@ -12,6 +12,7 @@ import (
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 )
 
@@ -60,7 +61,7 @@ func Open(c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (*
 		err = query.CheckNames(q.field...)
 	}
 	if err != nil {
-		return nil, core.Invalid("queue: Options.OrderBy: %w", err)
+		return nil, errs.Invalid("queue: Options.OrderBy: %w", err)
 	}
 	q.opts.OrderBy = query.JoinPath(q.field...)
 	q.order = ascending(q.opts.OrderBy)
@@ -95,12 +96,7 @@ func (q *Queue) Indexes() indexes.Spec {
 func (q *Queue) id() string { return path.Base(q.name) }
 
 // wrap names the queue in err, which may be nil.
-func (q *Queue) wrap(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("queue: %s: %w", q.id(), err)
-}
+func (q *Queue) wrap(err error) error { return errs.Prefix("queue: "+q.id(), err) }
 
 // A shard is one of a queue's collections of items, with the full names of all
 // that belongs to it.

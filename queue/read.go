@@ -66,7 +66,7 @@ func (q *Queue) readPage(ctx context.Context, collection string, sq *pb.Structur
 // readFirst returns the first result of a query of a collection, or nil, with only the
 // fields that it is ordered by.
 func (q *Queue) readFirst(ctx context.Context, collection string, sq *pb.StructuredQuery, at time.Time) (*pb.Document, time.Time, error) {
-	sq.Select = &pb.StructuredQuery_Projection{Fields: []*pb.StructuredQuery_FieldReference{sq.GetOrderBy()[0].GetField()}}
+	sq.Select = query.Select(sq.GetOrderBy()[0].GetField().GetFieldPath())
 	page, err := q.readPage(ctx, collection, sq, 1, at)
 	if len(page.Docs) == 0 {
 		return nil, page.ReadTime, err
@@ -76,13 +76,8 @@ func (q *Queue) readFirst(ctx context.Context, collection string, sq *pb.Structu
 
 // count returns the number of results of a query of a collection.
 func (q *Queue) count(ctx context.Context, collection string, sq *pb.StructuredQuery, at time.Time) (int64, error) {
-	values, _, err := q.own.Aggregate(ctx, path.Dir(collection), &pb.StructuredAggregationQuery{
-		QueryType: &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: sq},
-		Aggregations: []*pb.StructuredAggregationQuery_Aggregation{{
-			Alias: "n", Operator: &pb.StructuredAggregationQuery_Aggregation_Count_{Count: &pb.StructuredAggregationQuery_Aggregation_Count{}},
-		}},
-	}, &core.ReadOptions{At: at})
-	return values["n"].GetIntegerValue(), err
+	n, _, err := q.own.Aggregate(ctx, path.Dir(collection), sq, query.Count(), &core.ReadOptions{At: at})
+	return n.GetIntegerValue(), err
 }
 
 // listWithMissing returns the first documents of a collection. They include

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -23,7 +23,7 @@ const (
 	maxCheckpointBytes = 8 << 10
 )
 
-var errFormat = core.Errorf(codes.FailedPrecondition, "unknown format")
+var errFormat = errs.Errorf(codes.FailedPrecondition, "unknown format")
 
 // checkFormat keeps the queue from overwriting a document that it cannot read.
 func checkFormat(doc *pb.Document, newest int64) error {
@@ -76,7 +76,7 @@ func (q *Queue) encodeState(s state) map[string]*pb.Value {
 		"leaseMillis": wire.Int(s.term.Milliseconds()),
 		"token":       wire.String(s.token),
 		"orderBy":     wire.String(q.opts.OrderBy),
-		"oldWaits":    boolValue(s.oldWaits),
+		"oldWaits":    wire.Bool(s.oldWaits),
 		"toTrack":     wire.Int(s.crashes.toTrack),
 		"started":     wire.Bytes(s.crashes.started.encode()),
 		"suspects":    wire.Bytes(s.crashes.suspects.encode()),

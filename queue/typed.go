@@ -9,7 +9,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/codec"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // Typed is a [Queue] whose jobs are values of T. The methods that do not depend on
@@ -34,7 +34,7 @@ func OpenTyped[T any](c *firestorex.Client, coll *firestore.CollectionRef, opts 
 		return nil, fmt.Errorf("queue: %w", err)
 	}
 	if kind := shape.Kind(); kind != codec.Struct && kind != codec.Map && kind != codec.Any {
-		return nil, core.Invalid("queue: a job must be a struct or a map, and %v is neither", reflect.TypeFor[T]())
+		return nil, errs.Invalid("queue: a job must be a struct or a map, and %v is neither", reflect.TypeFor[T]())
 	}
 	return &Typed[T]{q}, nil
 }
@@ -53,7 +53,7 @@ func (q *Typed[T]) EnqueueTx(tx *firestore.Transaction, value T, opts ...Enqueue
 // commit that deletes item, which may belong to any queue of the database.
 func (q *Typed[T]) EnqueueWith(item *Item, value T, opts ...EnqueueOption) error {
 	if item == nil {
-		return core.Invalid("queue: the item is nil")
+		return errs.Invalid("queue: the item is nil")
 	}
 	return item.Enqueue(q.Queue, value, opts...)
 }

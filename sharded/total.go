@@ -19,18 +19,12 @@ import (
 // saturated or rounded total. To be sure of that it reads every shard if the
 // total is beyond ±2^62, or if another program has stored a double.
 func (c *Counter) Value(ctx context.Context) (int64, error) {
-	const alias = "total"
-	sums, _, err := c.client.Aggregate(ctx, path.Dir(c.shards.Path), &pb.StructuredAggregationQuery{
-		QueryType: &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: query.Collection(c.shards.ID)},
-		Aggregations: []*pb.StructuredAggregationQuery_Aggregation{{Alias: alias, Operator: &pb.StructuredAggregationQuery_Aggregation_Sum_{
-			Sum: &pb.StructuredAggregationQuery_Aggregation_Sum{Field: &pb.StructuredQuery_FieldReference{FieldPath: query.JoinPath(c.field)}},
-		}}},
-	}, nil)
+	sum, _, err := c.client.Aggregate(ctx, path.Dir(c.shards.Path), query.Collection(c.shards.ID), query.Sum(query.Field(query.JoinPath(c.field))), nil)
 	if err != nil {
 		return 0, wrap("sum", err)
 	}
-	if hasHeadroom(sums[alias]) {
-		return sums[alias].GetIntegerValue(), nil
+	if hasHeadroom(sum) {
+		return sum.GetIntegerValue(), nil
 	}
 
 	shards, err := c.readShards(ctx, nil)

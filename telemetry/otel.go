@@ -78,16 +78,16 @@ type otelObserver struct {
 }
 
 func (o *otelObserver) register(meter metric.Meter) error {
-	var errs [3]error
-	o.duration, errs[0] = meter.Float64Histogram("db.client.operation.duration",
+	var failures [3]error
+	o.duration, failures[0] = meter.Float64Histogram("db.client.operation.duration",
 		metric.WithUnit("s"), metric.WithDescription("Duration of database client operations."),
 		metric.WithExplicitBucketBoundaries(0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1, 5, 10))
-	o.rows, errs[1] = meter.Int64Histogram("db.client.response.returned_rows",
+	o.rows, failures[1] = meter.Int64Histogram("db.client.response.returned_rows",
 		metric.WithUnit("{row}"), metric.WithDescription("The actual number of records returned by the database operation."),
 		metric.WithExplicitBucketBoundaries(1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10000))
-	o.rampRate, errs[2] = meter.Float64Gauge(prefix+"ramp.rate",
+	o.rampRate, failures[2] = meter.Float64Gauge(prefix+"ramp.rate",
 		metric.WithUnit("{write}/s"), metric.WithDescription("The pace to which bulk writes are held."))
-	err := errors.Join(errs[:]...)
+	err := errors.Join(failures[:]...)
 
 	o.counters = map[string]metric.Int64Counter{}
 	for _, c := range []struct{ name, unit, description string }{

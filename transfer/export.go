@@ -24,6 +24,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/exportfile"
 	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/stale"
@@ -60,7 +61,7 @@ func Export(ctx context.Context, c *firestorex.Client, w io.Writer, paths []stri
 		return ExportStats{}, wrap(err)
 	}
 	if w == nil {
-		return ExportStats{}, wrap(core.Invalid("the writer is nil"))
+		return ExportStats{}, wrap(errs.Invalid("the writer is nil"))
 	}
 	if paths, err = outermost(paths); err != nil {
 		return ExportStats{}, wrap(err)
@@ -83,7 +84,7 @@ func Export(ctx context.Context, c *firestorex.Client, w io.Writer, paths []stri
 // outermost checks paths, and returns in order those that are not under another.
 func outermost(paths []string) ([]string, error) {
 	if len(paths) == 0 {
-		return nil, core.Invalid("there is no path to export")
+		return nil, errs.Invalid("there is no path to export")
 	}
 	for _, path := range paths {
 		if path == WholeDatabase {
@@ -165,9 +166,4 @@ func (e *exporter) write(docs []*pb.Document, readTime time.Time) error {
 }
 
 // wrap marks an error as this package's, on its way out of an exported function.
-func wrap(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("transfer: %w", err)
-}
+func wrap(err error) error { return errs.Prefix("transfer", err) }

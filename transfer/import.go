@@ -16,6 +16,7 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/bulk"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/exportfile"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -52,7 +53,7 @@ type LineError = exportfile.LineError
 // it holds. It sends nothing. Call it first to import none of a malformed file.
 func Validate(r io.Reader) (documents int, err error) {
 	if r == nil {
-		return 0, wrap(core.Invalid("the reader is nil"))
+		return 0, wrap(errs.Invalid("the reader is nil"))
 	}
 	for _, err := range exportfile.Read(r, "projects/any/databases/any") {
 		if err != nil {
@@ -77,7 +78,7 @@ func Import(ctx context.Context, c *firestorex.Client, r io.Reader, opts *Import
 		return ImportStats{}, wrap(err)
 	}
 	if r == nil {
-		return ImportStats{}, wrap(core.Invalid("the reader is nil"))
+		return ImportStats{}, wrap(errs.Invalid("the reader is nil"))
 	}
 	im := &importer{client: client, began: time.Now(), opts: *cmp.Or(opts, &ImportOptions{}), lines: map[string]int{}}
 	im.writer, err = bulk.NewWriter(ctx, c, &bulk.Options{OnFailure: im.noteFailure, Progress: im.noteProgress})
@@ -238,9 +239,9 @@ func (e *ImportError) Error() string {
 
 // Unwrap returns the causes of the failures.
 func (e *ImportError) Unwrap() []error {
-	errs := make([]error, len(e.Failures))
+	causes := make([]error, len(e.Failures))
 	for i, f := range e.Failures {
-		errs[i] = f.Err
+		causes[i] = f.Err
 	}
-	return errs
+	return causes
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/queue"
 )
@@ -144,7 +145,7 @@ func queueCollections(ctx context.Context, client *firestorex.Client, p path, at
 		return nil, err
 	}
 	for _, collection := range []string{state, waits} {
-		parent, q := subtree.Collection(inner.Name(collection)).Query(subtree.NamesOnly())
+		parent, q := subtree.Collection(inner.Name(collection)).Query(query.NamesOnly())
 		first, err := inner.FirstPage(ctx, parent, q, &core.ScanOptions{PageSize: 1, ReadOptions: core.ReadOptions{At: at}})
 		if err != nil {
 			return nil, err

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -48,9 +49,9 @@ func tryResumeOrder(ctx context.Context, s *scratch) (string, error) {
 		id    string
 		value *pb.Value
 	}{
-		{"null", &pb.Value{ValueType: &pb.Value_NullValue{}}},
-		{"false", &pb.Value{ValueType: &pb.Value_BooleanValue{}}},
-		{"double", &pb.Value{ValueType: &pb.Value_DoubleValue{DoubleValue: 1.5}}},
+		{"null", wire.Null()},
+		{"false", wire.Bool(false)},
+		{"double", wire.Double(1.5)},
 		{"10", wire.Int(2)},
 		{"9", wire.Int(2)},
 		{"Z", wire.Int(2)},
@@ -119,7 +120,7 @@ func tryDescendants(ctx context.Context, s *scratch) (string, error) {
 		// This one runs under the whole database, so it goes last, once cursors have been seen to hold.
 		{"part of a top-level collection", subtree.Collection(root).After(outside[0]).Through(inside[3]), inside},
 	} {
-		parent, q := trial.part.Query(subtree.NamesOnly())
+		parent, q := trial.part.Query(query.NamesOnly())
 		q.OrderBy, q.Limit = s.selectAll(firestore.DocumentID).GetOrderBy(), wrapperspb.Int32(int32(len(writes)))
 		docs, _, err := s.query(ctx, parent, q, nil)
 		if err != nil {
@@ -134,15 +135,12 @@ func tryDescendants(ctx context.Context, s *scratch) (string, error) {
 
 // countAndSum returns the request for the count and the sum of the trial's collection.
 func (s *scratch) countAndSum() *pb.RunAggregationQueryRequest {
-	type aggregation = pb.StructuredAggregationQuery_Aggregation
-	sum := &pb.StructuredAggregationQuery_Aggregation_Sum{Field: fieldReference(field)}
+	count, sum := query.Count(), query.Sum(query.Field(field))
+	count.Alias, sum.Alias = "documents", "total"
 	return &pb.RunAggregationQueryRequest{Parent: s.parent(), QueryType: &pb.RunAggregationQueryRequest_StructuredAggregationQuery{
 		StructuredAggregationQuery: &pb.StructuredAggregationQuery{
-			QueryType: &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: s.selectAll()},
-			Aggregations: []*aggregation{
-				{Alias: "documents", Operator: &pb.StructuredAggregationQuery_Aggregation_Count_{Count: &pb.StructuredAggregationQuery_Aggregation_Count{}}},
-				{Alias: "total", Operator: &pb.StructuredAggregationQuery_Aggregation_Sum_{Sum: sum}},
-			},
+			QueryType:    &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: s.selectAll()},
+			Aggregations: []*query.Aggregation{count, sum},
 		},
 	}}
 }
@@ -186,9 +184,7 @@ func tryEdition(ctx context.Context, s *scratch) (string, error) {
 		return "", err
 	}
 	filtered := s.selectAll()
-	filtered.Where = &pb.StructuredQuery_Filter{FilterType: &pb.StructuredQuery_Filter_FieldFilter{FieldFilter: &pb.StructuredQuery_FieldFilter{
-		Field: fieldReference(field), Op: pb.StructuredQuery_FieldFilter_GREATER_THAN_OR_EQUAL, Value: wire.Int(0),
-	}}}
+	filtered.Where = query.Comparison(query.Field(field), pb.StructuredQuery_FieldFilter_GREATER_THAN_OR_EQUAL, wire.Int(0))
 	for q, want := range map[*pb.StructuredQuery][]string{s.selectAll(): byName, filtered: byValue} {
 		docs, _, err := s.query(ctx, s.parent(), q, nil)
 		if err != nil {

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -120,15 +121,11 @@ func (s *scratch) expect(ctx context.Context, id string, want int, otherwise str
 
 // selectAll returns a query for the trial's collection, ordered by these fields.
 func (s *scratch) selectAll(orderBy ...string) *pb.StructuredQuery {
-	q := &pb.StructuredQuery{From: []*pb.StructuredQuery_CollectionSelector{{CollectionId: s.id}}}
+	q := query.Collection(s.id)
 	for _, path := range orderBy {
-		q.OrderBy = append(q.OrderBy, &pb.StructuredQuery_Order{Field: fieldReference(path), Direction: pb.StructuredQuery_ASCENDING})
+		q.OrderBy = append(q.OrderBy, &pb.StructuredQuery_Order{Field: query.Field(path), Direction: pb.StructuredQuery_ASCENDING})
 	}
 	return q
-}
-
-func fieldReference(path string) *pb.StructuredQuery_FieldReference {
-	return &pb.StructuredQuery_FieldReference{FieldPath: path}
 }
 
 // query runs q under parent, at a past time unless at is nil.

@@ -14,6 +14,7 @@ import (
 	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -63,7 +64,7 @@ func (f field) errorf(format string, args ...any) error {
 		}
 		outer = inner
 	}
-	return core.Invalid("field %s: %w", redact.Name(strings.Join(shown, ".")), fmt.Errorf(format, args...))
+	return errs.Invalid("field %s: %w", redact.Name(strings.Join(shown, ".")), fmt.Errorf(format, args...))
 }
 
 // operand encodes a value that is to be compared with f.
@@ -148,7 +149,7 @@ func (q Query) fieldOfKind(path, want string, kinds ...codec.Kind) (field, error
 	f, err := q.source.field(Path{Dotted: path})
 	switch {
 	case err != nil:
-		return f, core.Invalid("%w", err)
+		return f, errs.Invalid("%w", err)
 	case f.shape != nil && f.shape.IsText():
 		return f, f.errorf("it is stored as text, which the service would skip, and not as %s", want)
 	case f.shape == nil || f.shape.Kind() != codec.Any && !slices.Contains(kinds, f.shape.Kind()):

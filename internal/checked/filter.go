@@ -11,6 +11,7 @@ import (
 
 	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/internal/query"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 const (
@@ -136,7 +137,7 @@ func (f field) compareWithList(op pb.StructuredQuery_FieldFilter_Operator, list 
 	case op == opNotIn && len(ordinary) > maxNotIn:
 		return nil, f.errorf("not-in takes at most %d values, and has %d", maxNotIn, len(ordinary))
 	case op == opNotIn && len(ordinary) > 0: // this leaves out null by itself
-		return query.Comparison(f.ref, op, query.Array(ordinary)), nil
+		return query.Comparison(f.ref, op, wire.Array(ordinary)), nil
 	case op == opNotIn && len(special) > 0:
 		return f.compareWithValue(opNotEqual, special[0])
 	case op == opNotIn:
@@ -148,7 +149,7 @@ func (f field) compareWithList(op pb.StructuredQuery_FieldFilter_Operator, list 
 		alternatives = append(alternatives, test)
 	}
 	if len(ordinary) > 0 {
-		alternatives = append(alternatives, query.Comparison(f.ref, op, query.Array(ordinary)))
+		alternatives = append(alternatives, query.Comparison(f.ref, op, wire.Array(ordinary)))
 	}
 	return query.Or(alternatives...), nil
 }

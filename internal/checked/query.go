@@ -14,6 +14,7 @@ import (
 
 	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/plan"
 	"github.com/firestorex/firestorex/internal/query"
 )
@@ -73,7 +74,7 @@ func (q Query) Source() Source { return q.source }
 // Err returns the first error in building q, apart from those in its cursors.
 func (q Query) Err() error {
 	if q.err == nil && q.source.Client == nil {
-		return core.Invalid("the query is the zero value; start it from a Repo or from CollectionGroup")
+		return errs.Invalid("the query is the zero value; start it from a Repo or from CollectionGroup")
 	}
 	return q.err
 }
@@ -84,7 +85,7 @@ func (q Query) change(name string, apply func(*Query) error) Query {
 		return q
 	}
 	if err := apply(&q); err != nil {
-		q.err = core.Invalid("%s: %w", name, err)
+		q.err = errs.Invalid("%s: %w", name, err)
 	}
 	return q
 }
@@ -177,10 +178,10 @@ func (q Query) Plan() (*plan.Plan, error) {
 		return p, nil // the order that the cursors were meant for went with the filter
 	}
 	if p.Query.StartAt, err = q.source.cursor(q.start, p.Query.GetOrderBy()); err != nil {
-		return nil, core.Invalid("the start cursor: %w", err)
+		return nil, errs.Invalid("the start cursor: %w", err)
 	}
 	if p.Query.EndAt, err = q.source.cursor(q.end, p.Query.GetOrderBy()); err != nil {
-		return nil, core.Invalid("the end cursor: %w", err)
+		return nil, errs.Invalid("the end cursor: %w", err)
 	}
 	return p, nil
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/firestorex/firestorex/codec"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 )
 
@@ -71,7 +72,7 @@ func describeType(c *codec.Codec, t reflect.Type) *documentType {
 	for _, at := range known.unique {
 		field, _ := shape.At(at)
 		if !slices.Contains([]codec.Kind{codec.String, codec.Bytes, codec.Integer, codec.Reference, codec.Any}, field.Kind()) {
-			known.err = Invalid("field %s of %v is tagged unique, so it must be stored as a string, bytes, an integer or a reference", query.JoinPath(at...), t)
+			known.err = errs.Invalid("field %s of %v is tagged unique, so it must be stored as a string, bytes, an integer or a reference", query.JoinPath(at...), t)
 		}
 	}
 	return known

@@ -12,6 +12,7 @@ import (
 	"cloud.google.com/go/firestore"
 	apiv1 "cloud.google.com/go/firestore/apiv1"
 
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/transport"
@@ -53,7 +54,7 @@ func Of[C any, P interface {
 	coreClient() *Client
 }](c P) (*Client, error) {
 	if c == nil || c.coreClient() == nil {
-		return nil, Invalid("the client is nil")
+		return nil, errs.Invalid("the client is nil")
 	}
 	return c.coreClient(), nil
 }
@@ -66,7 +67,7 @@ func OfSDK(official *firestore.Client) (*Client, error) {
 		return nil, err
 	}
 	if official == nil {
-		return nil, Invalid("the client is nil")
+		return nil, errs.Invalid("the client is nil")
 	}
 	return New(transport.Of(sdk.Generated(official)), official), nil
 }
@@ -85,7 +86,7 @@ func (c *Client) SDK() *firestore.Client { return c.sdk }
 // listeners, listings and partitions. It adds the routing headers itself.
 func (c *Client) Raw() *apiv1.Client { return c.transport.Generated(c.own) }
 
-// Now returns the server's time. The estimate errs early, so a read at it is never
+// Now returns the server's time. The estimate causes early, so a read at it is never
 // in the future. It costs a read only if no reply has told the time of late.
 func (c *Client) Now(ctx context.Context) (time.Time, error) {
 	return c.transport.Now(ctx, c.database)

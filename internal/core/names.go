@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex/ids"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -22,7 +23,7 @@ func (c *Client) Name(path string) string { return c.database + "/documents/" + 
 // CheckDatabase returns an error unless the full name is in c's database.
 func (c *Client) CheckDatabase(name string) error {
 	if rest, ok := strings.CutPrefix(name, c.database); !ok || !strings.HasPrefix(rest, "/") {
-		return Invalid("the reference is not in the client's database, %s", c.database)
+		return errs.Invalid("the reference is not in the client's database, %s", c.database)
 	}
 	return nil
 }
@@ -41,7 +42,7 @@ func CheckIDs(name string) error {
 // its calls through the client that made it, which may be another one.
 func (c *Client) Doc(ref *firestore.DocumentRef) (*firestore.DocumentRef, error) {
 	if ref == nil {
-		return nil, Invalid("the document reference is nil")
+		return nil, errs.Invalid("the document reference is nil")
 	}
 	return rebind(c, ref.Path, "document", c.sdk.Doc)
 }
@@ -49,7 +50,7 @@ func (c *Client) Doc(ref *firestore.DocumentRef) (*firestore.DocumentRef, error)
 // Collection is [Client.Doc] for a collection. It also checks the IDs in the path.
 func (c *Client) Collection(coll *firestore.CollectionRef) (*firestore.CollectionRef, error) {
 	if coll == nil {
-		return nil, Invalid("the collection reference is nil")
+		return nil, errs.Invalid("the collection reference is nil")
 	}
 	coll, err := rebind(c, coll.Path, "collection", c.sdk.Collection)
 	if err != nil {
@@ -64,7 +65,7 @@ func rebind[Ref any](c *Client, name, kind string, lookUp func(string) *Ref) (*R
 	}
 	ref := lookUp(wire.Relative(name))
 	if ref == nil {
-		return nil, Invalid("the reference is not the path of a %s; is an ID empty, or does it hold a slash?", kind)
+		return nil, errs.Invalid("the reference is not the path of a %s; is an ID empty, or does it hold a slash?", kind)
 	}
 	return ref, nil
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/transport/rpc"
 )
 
@@ -132,20 +133,25 @@ func (c *Client) Query(ctx context.Context, parent string, q *pb.StructuredQuery
 	}
 }
 
-// Aggregate runs q under parent, and returns its values by alias, and its read time.
-func (c *Client) Aggregate(ctx context.Context, parent string, q *pb.StructuredAggregationQuery, opts *ReadOptions) (values map[string]*pb.Value, readTime time.Time, err error) {
-	opts = cmp.Or(opts, &ReadOptions{})
+// Aggregate returns the count, sum or average of the results of q under parent, and its read time.
+func (c *Client) Aggregate(ctx context.Context, parent string, q *pb.StructuredQuery, a *query.Aggregation, opts *ReadOptions) (value *pb.Value, readTime time.Time, err error) {
 	if err := c.CheckQuery(ctx); err != nil {
 		return nil, time.Time{}, err
 	}
-	req := &pb.RunAggregationQueryRequest{Parent: parent, QueryType: &pb.RunAggregationQueryRequest_StructuredAggregationQuery{StructuredAggregationQuery: q}}
-	for res, err := range read[*pb.RunAggregationQueryResponse](ctx, c, rpc.RunAggregation, req, opts) {
+	const alias = "result"
+	request := &pb.RunAggregationQueryRequest{Parent: parent, QueryType: &pb.RunAggregationQueryRequest_StructuredAggregationQuery{
+		StructuredAggregationQuery: &pb.StructuredAggregationQuery{
+			QueryType:    &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: q},
+			Aggregations: []*query.Aggregation{{Alias: alias, Operator: a.GetOperator()}},
+		},
+	}}
+	for reply, err := range read[*pb.RunAggregationQueryResponse](ctx, c, rpc.RunAggregation, request, cmp.Or(opts, &ReadOptions{})) {
 		if err != nil {
 			return nil, time.Time{}, err
 		}
-		if res.GetResult() != nil {
-			values, readTime = res.GetResult().GetAggregateFields(), res.GetReadTime().AsTime()
+		if reply.GetResult() != nil {
+			value, readTime = reply.GetResult().GetAggregateFields()[alias], reply.GetReadTime().AsTime()
 		}
 	}
-	return values, readTime, nil
+	return value, readTime, nil
 }

@@ -9,6 +9,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
 
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/internal/transport"
 	"github.com/firestorex/firestorex/internal/transport/txn"
@@ -30,14 +31,14 @@ type Tx struct {
 // Tx returns the running attempt of tx, whichever client of c's database runs it.
 func (c *Client) Tx(tx *firestore.Transaction) (*Tx, error) {
 	if tx == nil || sdk.TxClient(tx) == nil {
-		return nil, Invalid("the transaction is nil")
+		return nil, errs.Invalid("the transaction is nil")
 	}
 	through := c
 	if sdk.TxClient(tx) != c.sdk { // an attempt's ID means something only to the client that runs it
 		through = New(transport.Of(sdk.Generated(sdk.TxClient(tx))), sdk.TxClient(tx))
 	}
 	if through.database != c.database {
-		return nil, Invalid("the transaction is not in the client's database, %s", c.database)
+		return nil, errs.Invalid("the transaction is not in the client's database, %s", c.database)
 	}
 	notes := sdk.NotesOf(tx)
 	if notes.Owner.Load() == nil {
@@ -57,7 +58,7 @@ func (t *Tx) SDK() *firestore.Transaction { return t.sdk }
 // len(t.Writes())-1 in [Tx.Committed].
 func (t *Tx) Write(w *pb.Write) error {
 	if t.ended.Load() || t.Committed() != nil {
-		return Errorf(codes.FailedPrecondition, "firestorex: the transaction has ended; make its writes inside its function")
+		return errs.Errorf(codes.FailedPrecondition, "firestorex: the transaction has ended; make its writes inside its function")
 	}
 	return sdk.AddWrite(t.sdk, t.client.sdk.Doc(wire.Relative(wire.Target(w))), w)
 }
@@ -83,7 +84,7 @@ func (c *Client) RunTransaction(ctx context.Context, f func(context.Context, *Tx
 	options := txn.Options{Database: c.database, ReadOnly: given.ReadOnly, ReadTime: given.ReadTime, Own: c.own}
 	if given.MaxAttempts != nil {
 		if options.MaxAttempts = *given.MaxAttempts; options.MaxAttempts < 1 {
-			return Invalid("firestorex: MaxAttempts(%d) would never run the transaction", options.MaxAttempts)
+			return errs.Invalid("firestorex: MaxAttempts(%d) would never run the transaction", options.MaxAttempts)
 		}
 	}
 	var last *Tx

@@ -9,10 +9,10 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex/indexes"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/readtime"
 	"github.com/firestorex/firestorex/internal/retry"
@@ -24,9 +24,9 @@ import (
 // goes through Commit, BatchWrite or RunTransaction.
 
 // ErrDuplicate is exported and documented by the root package.
-var ErrDuplicate = status.Error(codes.AlreadyExists, "firestorex: another document holds the unique value")
+var ErrDuplicate = errs.Errorf(codes.AlreadyExists, "firestorex: another document holds the unique value")
 
-var errLockTaken = status.Error(codes.Aborted, "firestorex: other writes keep taking the lock of a unique value")
+var errLockTaken = errs.Errorf(codes.Aborted, "firestorex: other writes keep taking the lock of a unique value")
 
 // maxUniqueCalls is how many checks, or checked writes of one BatchWrite, run at once.
 const maxUniqueCalls = 32
@@ -146,7 +146,7 @@ func (c *Client) runUnique(ctx context.Context, tx *Tx, f func(context.Context, 
 func (c *Client) checkUnique(ctx context.Context, writes []*pb.Write, tx *Tx) ([]*pb.Write, error) {
 	claims, err := c.uniqueFields().Claims(writes...)
 	if err != nil {
-		return nil, Invalid("firestorex: %w", err)
+		return nil, errs.Invalid("firestorex: %w", err)
 	}
 	if len(claims) == 0 {
 		return nil, nil
@@ -181,7 +181,7 @@ func (c *Client) checkUnique(ctx context.Context, writes []*pb.Write, tx *Tx) ([
 	lockWrites := make([]*pb.Write, len(locks))
 	for i, lock := range locks {
 		if lockWrites[i], err = unique.Take(lock.Name, lock.Doc); err != nil {
-			return nil, Errorf(codes.FailedPrecondition, "firestorex: %w", err)
+			return nil, errs.Errorf(codes.FailedPrecondition, "firestorex: %w", err)
 		}
 		lockWrites[i].CurrentDocument = wire.IfUnchanged(lock.Doc.GetUpdateTime())
 		taken[lock.Name] = lock.Doc.GetUpdateTime().AsTime()
@@ -200,7 +200,7 @@ func (c *Client) checkUnique(ctx context.Context, writes []*pb.Write, tx *Tx) ([
 // was none. The query is part of no transaction, so that it locks no range of an index.
 func (c *Client) checkClaim(ctx context.Context, claim unique.Claim) (readTime time.Time, err error) {
 	duplicate := func() error {
-		return Also(Errorf(codes.AlreadyExists, "firestorex: %s: another document has the same value in the unique field %s",
+		return errs.Also(errs.Errorf(codes.AlreadyExists, "firestorex: %s: another document has the same value in the unique field %s",
 			wire.CollectionID(claim.Doc), claim.Field), ErrDuplicate)
 	}
 	if claim.Repeated {

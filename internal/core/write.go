@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/readtime"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/transport/rpc"
@@ -18,6 +19,12 @@ import (
 
 // ReceiptExpiry is the field of a receipt on which its TTL policy is set.
 const ReceiptExpiry = write.ReceiptExpiry
+
+// The root package exports these two, and documents them.
+var (
+	ErrNotFound = errs.Errorf(codes.NotFound, "firestorex: document not found")
+	ErrConflict = errs.Errorf(codes.FailedPrecondition, "firestorex: another write came first")
+)
 
 // CommitOptions tell the transport what the caller knows about a commit.
 type CommitOptions struct {
@@ -51,6 +58,19 @@ func (c *Client) commitAsIs(ctx context.Context, writes []*pb.Write, opts *Commi
 	}
 	reply, err := rpc.OnlyAs[*pb.CommitResponse](c.transport.Send(ctx, call))
 	return reply, c.explain(ctx, err, writes...)
+}
+
+// CanPatch reports whether [Client.Patch] can make the update w. The RPC behind it
+// takes no transforms, and no other write beside it.
+func (c *Client) CanPatch(w *pb.Write) bool {
+	return !c.IsRouted() && len(w.GetUpdateTransforms()) == 0 && len(w.GetUpdateMask().GetFieldPaths()) > 0 && !c.ClaimsUnique(w)
+}
+
+// Patch is [Client.Commit] for one update, and returns the whole document as that left it.
+func (c *Client) Patch(ctx context.Context, w *pb.Write) (*pb.Document, error) {
+	request := &pb.UpdateDocumentRequest{Document: w.GetUpdate(), UpdateMask: w.GetUpdateMask(), CurrentDocument: w.GetCurrentDocument()}
+	doc, err := rpc.OnlyAs[*pb.Document](c.transport.Send(ctx, rpc.Call{Method: rpc.UpdateDocument, Request: request, Own: c.own}))
+	return doc, c.explain(ctx, err, w)
 }
 
 // An Outcome is what became of one write of [Client.BatchWrite].
@@ -104,9 +124,9 @@ func (c *Client) explain(ctx context.Context, err error, writes ...*pb.Write) er
 		return err
 	}
 	if code == codes.NotFound && slices.ContainsFunc(guarded, func(w *pb.Write) bool { return w.GetCurrentDocument().GetExists() }) {
-		return Also(err, ErrNotFound)
+		return errs.Also(err, ErrNotFound)
 	}
-	return Also(err, ErrConflict)
+	return errs.Also(err, ErrConflict)
 }
 
 // failsNow reports whether the precondition of one of writes can be seen not to hold.

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/retry"
 )
 
@@ -97,7 +98,7 @@ func (l *listener) wait(ctx context.Context, err error) error {
 	failure := err
 	if code == codes.Unauthenticated && l.view.started {
 		// The credentials were good, and a stream outlives its token. A new stream gets a new one.
-		failure = core.Errorf(codes.Aborted, "%w", err)
+		failure = errs.Errorf(codes.Aborted, "%w", err)
 	}
 	end := l.backoff.Wait(ctx, failure)
 	switch {
@@ -106,7 +107,7 @@ func (l *listener) wait(ctx context.Context, err error) error {
 	case !retry.Transient(failure):
 		return fmt.Errorf("the server refused the listener: %w", err)
 	case !outage:
-		return core.Errorf(code, "the server keeps refusing the listener: %w", end)
+		return errs.Errorf(code, "the server keeps refusing the listener: %w", end)
 	}
 	l.backoff.Progress()
 	select {
@@ -144,7 +145,7 @@ func (l *listener) stream(ctx context.Context, yield func(Snapshot, error) bool)
 	for {
 		res, err := stream.Recv()
 		if err == io.EOF { //nolint:errorlint // only the bare value is a clean end
-			return status.Error(codes.Unavailable, "the server closed the stream")
+			return errs.Errorf(codes.Unavailable, "the server closed the stream")
 		} else if err != nil {
 			return err
 		}

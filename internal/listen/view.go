@@ -7,6 +7,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // A view is a listener's copy of its targets. The server's messages are only
@@ -101,7 +103,7 @@ func (v *view) apply(res *pb.ListenResponse) (consistent bool, err error) {
 		// After a resume the server may tell how many documents match, and not which have gone.
 		v.each([]int32{res.Filter.GetTargetId()}, func(t *target) {
 			if t.count() != int(res.Filter.GetCount()) {
-				v.token, err = nil, status.Error(codes.Unavailable, "the listener's results are out of date")
+				v.token, err = nil, errs.Errorf(codes.Unavailable, "the listener's results are out of date")
 			}
 		})
 	case *pb.ListenResponse_TargetChange:
@@ -120,7 +122,7 @@ func (v *view) changeTargets(change *pb.TargetChange) (consistent bool, err erro
 		if err := status.ErrorProto(change.GetCause()); err != nil {
 			return false, err
 		}
-		return false, status.Error(codes.Internal, "the server removed a target and gave no cause")
+		return false, errs.Errorf(codes.Internal, "the server removed a target and gave no cause")
 	case pb.TargetChange_NO_CHANGE:
 		behind := slices.ContainsFunc(v.targets, func(t target) bool { return !t.current })
 		return len(change.GetTargetIds()) == 0 && change.GetReadTime() != nil && !behind, nil

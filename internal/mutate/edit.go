@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/firestorex/firestorex/codec"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -134,7 +134,7 @@ func stamp(f fields, write *pb.Write, now time.Time) (paths [][]string, err erro
 	for _, transform := range write.GetUpdateTransforms() {
 		path, err := query.SplitPath(transform.GetFieldPath())
 		if err != nil || transform.GetSetToServerValue() != pb.DocumentTransform_FieldTransform_REQUEST_TIME {
-			return nil, core.Invalid("firestorex: this call takes no transform but a server timestamp; change the value itself, or use Update")
+			return nil, errs.Invalid("firestorex: this call takes no transform but a server timestamp; change the value itself, or use Update")
 		}
 		encoded, err := proto.Marshal(wire.Time(now.Truncate(time.Microsecond)))
 		if err != nil {
@@ -164,7 +164,7 @@ func Apply(stored *pb.Document, write *pb.Write, now time.Time) (*pb.Document, e
 		for _, fieldPath := range mask.GetFieldPaths() {
 			path, err := query.SplitPath(fieldPath)
 			if err != nil {
-				return nil, core.Invalid("firestorex: %w", err)
+				return nil, errs.Invalid("firestorex: %w", err)
 			}
 			result.set(path, given.at(path))
 		}

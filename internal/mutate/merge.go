@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex/codec"
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -200,5 +200,5 @@ func refusal(path, reason string) error {
 	if path != "" {
 		where = "field " + path
 	}
-	return core.Errorf(codes.FailedPrecondition, "firestorex: %s holds fields that the Go type does not know, and %s", where, reason)
+	return errs.Errorf(codes.FailedPrecondition, "firestorex: %s holds fields that the Go type does not know, and %s", where, reason)
 }

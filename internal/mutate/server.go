@@ -7,10 +7,10 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/internal/coalesce"
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -23,7 +23,7 @@ const maxLostRaces = 5
 // maxChangeTime is how long one change may run while other calls wait.
 const maxChangeTime = 5 * time.Second
 
-var errLostRace = status.Error(codes.Aborted, "firestorex: another write came first")
+var errLostRace = errs.Errorf(codes.Aborted, "firestorex: another write came first")
 
 // A server works through the batches of calls for one document. Calls that it leaves
 // unanswered come again in the next batch.
@@ -215,7 +215,7 @@ func (s *server) run(c *call, in changeInput) (changeOutput, bool) {
 			return changeOutput{}, false
 		case <-slow.C:
 			if s.batch.Pending() > 1 {
-				c.Answer(nil, status.Errorf(codes.FailedPrecondition, "firestorex: a Mutate function ran for over %v while other calls "+
+				c.Answer(nil, errs.Errorf(codes.FailedPrecondition, "firestorex: a Mutate function ran for over %v while other calls "+
 					"waited for the document; it must not block or call Mutate", maxChangeTime))
 				return changeOutput{}, false
 			}

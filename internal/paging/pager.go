@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/plan"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/readtime"
@@ -48,7 +49,7 @@ func New(key []byte, retired ...[]byte) (*Pager, error) {
 			if i > 0 {
 				name = fmt.Sprint("retired key ", i)
 			}
-			return nil, core.Invalid("%s must be %d bytes long, and has %d: %w", name, chacha20poly1305.KeySize, len(k), err)
+			return nil, errs.Invalid("%s must be %d bytes long, and has %d: %w", name, chacha20poly1305.KeySize, len(k), err)
 		}
 		p.keys = append(p.keys, aead)
 	}
@@ -59,13 +60,13 @@ func New(key []byte, retired ...[]byte) (*Pager, error) {
 func (p *Pager) Page(ctx context.Context, q *plan.Plan, size int, token string) (Page, error) {
 	switch {
 	case p == nil || len(p.keys) == 0:
-		return Page{}, core.Invalid("the pager is nil or has no key; make it with cursor.NewPager")
+		return Page{}, errs.Invalid("the pager is nil or has no key; make it with cursor.NewPager")
 	case size < 1 || size > MaxPageSize:
-		return Page{}, core.Invalid("the page size must be from 1 to %d, and is %d", MaxPageSize, size)
+		return Page{}, errs.Invalid("the page size must be from 1 to %d, and is %d", MaxPageSize, size)
 	case q.Query.GetLimit() != nil:
-		return Page{}, core.Invalid("a paged query must have no Limit; remove it and pass the page size, or end the query with EndAt")
+		return Page{}, errs.Invalid("a paged query must have no Limit; remove it and pass the page size, or end the query with EndAt")
 	case q.Query.GetOffset() != 0:
-		return Page{}, core.Invalid("a paged query must have no Offset, which bills every document skipped; remove it and pass a token, or use StartAt")
+		return Page{}, errs.Invalid("a paged query must have no Offset, which bills every document skipped; remove it and pass a token, or use StartAt")
 	}
 	tokens, err := newSealer(p.keys, q)
 	if err != nil {
@@ -179,7 +180,7 @@ func (r *pageReader) startCursor(ctx context.Context) (*pb.Cursor, error) {
 		return nil, plan.Explain(ctx, err)
 	}
 	if row.Doc == nil { // the emulator's answer for a time that it has forgotten
-		return nil, core.Errorf(codes.FailedPrecondition, "%w", plan.ErrExpired)
+		return nil, errs.Errorf(codes.FailedPrecondition, "%w", plan.ErrExpired)
 	}
 	cursor, err := query.After(r.plan.Query.GetOrderBy(), row.Doc)
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/crypto/chacha20poly1305"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/plan"
 )
 
@@ -37,7 +37,7 @@ var encoding = base64.RawURLEncoding.Strict()
 // ErrBadToken is exported, and documented, by package cursor.
 var ErrBadToken = errors.New("bad page token")
 
-func badToken(why string) error { return core.Invalid("%w: %s", ErrBadToken, why) }
+func badToken(why string) error { return errs.Invalid("%w: %s", ErrBadToken, why) }
 
 // A pageStart is what a token holds. The zero value stands for the first page.
 type pageStart struct {
@@ -69,7 +69,7 @@ func newSealer(keys []cipher.AEAD, p *plan.Plan) (sealer, error) {
 	req := &pb.RunQueryRequest{Parent: p.Parent, QueryType: &pb.RunQueryRequest_StructuredQuery{StructuredQuery: q}}
 	scope, err := canonical.MarshalAppend([]byte{version}, req)
 	if err != nil {
-		return sealer{}, core.Invalid("invalid query: %w", err)
+		return sealer{}, errs.Invalid("invalid query: %w", err)
 	}
 	return sealer{keys, scope}, nil
 }

@@ -17,8 +17,6 @@ import (
 // The server aggregates each part of a query, and the answers are added up. Where
 // they cannot be, as when a document may be in two parts, the documents are read.
 
-type aggregation = pb.StructuredAggregationQuery_Aggregation
-
 // Count returns how many results there are.
 func (p *Plan) Count(ctx context.Context) (int64, error) {
 	var n int64
@@ -26,9 +24,7 @@ func (p *Plan) Count(ctx context.Context) (int64, error) {
 		err := p.eachValue(ctx, query.Field(firestore.DocumentID), func(*pb.Value) { n++ })
 		return n, err
 	}
-	counts, err := p.aggregate(ctx, &aggregation{Operator: &pb.StructuredAggregationQuery_Aggregation_Count_{
-		Count: &pb.StructuredAggregationQuery_Aggregation_Count{},
-	}})
+	counts, err := p.aggregate(ctx, query.Count())
 	for _, count := range counts {
 		n += count.GetIntegerValue()
 	}
@@ -44,9 +40,7 @@ func (p *Plan) Sum(ctx context.Context, field *pb.StructuredQuery_FieldReference
 	if p.split.Overlap || !p.serverCanSum() {
 		return total, p.eachValue(ctx, field, total.add)
 	}
-	sums, err := p.aggregate(ctx, &aggregation{Operator: &pb.StructuredAggregationQuery_Aggregation_Sum_{
-		Sum: &pb.StructuredAggregationQuery_Aggregation_Sum{Field: field},
-	}})
+	sums, err := p.aggregate(ctx, query.Sum(field))
 	for _, sum := range sums {
 		total.add(sum)
 	}
@@ -62,9 +56,7 @@ func (p *Plan) Avg(ctx context.Context, field *pb.StructuredQuery_FieldReference
 			return 0, false, err
 		}
 	} else {
-		means, err := p.aggregate(ctx, &aggregation{Operator: &pb.StructuredAggregationQuery_Aggregation_Avg_{
-			Avg: &pb.StructuredAggregationQuery_Aggregation_Avg{Field: field},
-		}})
+		means, err := p.aggregate(ctx, query.Avg(field))
 		if err != nil || len(means) == 0 {
 			return 0, false, err
 		}
@@ -98,18 +90,14 @@ func (p *Plan) aggregationOrder() []*pb.StructuredQuery_Order {
 }
 
 // aggregate returns the server's answer for each part.
-func (p *Plan) aggregate(ctx context.Context, a *aggregation) ([]*pb.Value, error) {
-	a.Alias = "result"
+func (p *Plan) aggregate(ctx context.Context, a *query.Aggregation) ([]*pb.Value, error) {
 	parts := p.Parts()
 	answers := make([]*pb.Value, len(parts))
 	_, err := p.eachPart(ctx, len(parts), func(ctx context.Context, i int, opts core.ReadOptions) (time.Time, error) {
 		part := parts[i]
 		part.Select, part.OrderBy = nil, p.aggregationOrder()
-		values, at, err := p.Client.Aggregate(ctx, p.Parent, &pb.StructuredAggregationQuery{
-			QueryType:    &pb.StructuredAggregationQuery_StructuredQuery{StructuredQuery: part},
-			Aggregations: []*aggregation{a},
-		}, &opts)
-		answers[i] = values[a.GetAlias()]
+		answer, at, err := p.Client.Aggregate(ctx, p.Parent, part, a, &opts)
+		answers[i] = answer
 		return at, err
 	})
 	if err != nil {
@@ -125,7 +113,7 @@ func (p *Plan) eachValue(ctx context.Context, field *pb.StructuredQuery_FieldRef
 		return err
 	}
 	narrow := p.Copy()
-	narrow.Query.Select = &pb.StructuredQuery_Projection{Fields: []*pb.StructuredQuery_FieldReference{field}}
+	narrow.Query.Select = query.Select(field.GetFieldPath())
 	for row, err := range narrow.Rows(ctx) {
 		if err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -27,7 +28,7 @@ type Neighbor struct {
 // returns them nearest first.
 func (p *Plan) Nearest(ctx context.Context, search *pb.StructuredQuery_FindNearest) ([]Neighbor, error) {
 	if p.explicit > 0 || p.Query.GetLimit() != nil || p.Query.GetStartAt() != nil || p.Query.GetEndAt() != nil {
-		return nil, core.Invalid("a vector search has its own order and limit, so the query must have no OrderBy, Limit or cursor")
+		return nil, errs.Invalid("a vector search has its own order and limit, so the query must have no OrderBy, Limit or cursor")
 	}
 	search = wire.Shallow(search)
 	search.DistanceResultField = distanceField

@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/sdk"
@@ -54,7 +55,7 @@ func New(c *core.Client, parent string, q *pb.StructuredQuery) (*Plan, error) {
 	p.Query.OrderBy = query.Order(q)
 	var err error
 	if p.split, err = query.SplitFilter(p.Query); err != nil {
-		return nil, core.Invalid("%w", err)
+		return nil, errs.Invalid("%w", err)
 	}
 	return p, nil
 }
@@ -64,7 +65,7 @@ func New(c *core.Client, parent string, q *pb.StructuredQuery) (*Plan, error) {
 func FromSDK(q firestore.Query) (*Plan, error) {
 	req, err := query.Proto(q)
 	if err != nil {
-		return nil, core.Invalid("invalid query: %w", err)
+		return nil, errs.Invalid("invalid query: %w", err)
 	}
 	if err := sdk.Check(); err != nil {
 		return nil, err
@@ -75,11 +76,11 @@ func FromSDK(q firestore.Query) (*Plan, error) {
 	case err != nil:
 		return nil, fmt.Errorf("the query must start from a collection or a collection group: %w", err)
 	case req.GetExplainOptions() != nil:
-		return nil, core.Invalid("the query has ExplainOptions, whose metrics would be lost; run it with Documents")
+		return nil, errs.Invalid("the query has ExplainOptions, whose metrics would be lost; run it with Documents")
 	case structured.GetFindNearest() != nil:
-		return nil, core.Invalid("a vector search has no cursors; run it with Documents")
+		return nil, errs.Invalid("a vector search has no cursors; run it with Documents")
 	case structured.GetOffset() < 0 || structured.GetLimit().GetValue() < 0:
-		return nil, core.Invalid("the query's Limit and Offset must not be negative")
+		return nil, errs.Invalid("the query's Limit and Offset must not be negative")
 	}
 	explicit := len(structured.GetOrderBy())
 	structured.OrderBy = query.Order(structured)

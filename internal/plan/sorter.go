@@ -72,7 +72,7 @@ func lengthen(v *pb.Value) *pb.Value {
 	case *pb.Value_BytesValue:
 		return wire.Bytes(append(slices.Clip(v.BytesValue), 'z'))
 	case *pb.Value_ArrayValue:
-		return query.Array(append(slices.Clip(v.ArrayValue.GetValues()), wire.Int(0)))
+		return wire.Array(append(slices.Clip(v.ArrayValue.GetValues()), wire.Int(0)))
 	}
 	fields, last := map[string]*pb.Value{}, ""
 	for name, value := range v.GetMapValue().GetFields() {

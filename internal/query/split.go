@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // The service rewrites a filter as an OR of ANDs, in which each value of an "in" or
@@ -114,7 +116,7 @@ type choice struct {
 func widestChoice(f *pb.StructuredQuery_Filter) choice {
 	if values, list := listOf(f), f.GetFieldFilter(); values != nil {
 		return choice{len(values), list.GetOp() == pb.StructuredQuery_FieldFilter_IN, func(i, j int) *pb.StructuredQuery_Filter {
-			return Comparison(list.GetField(), list.GetOp(), Array(values[i:j]))
+			return Comparison(list.GetField(), list.GetOp(), wire.Array(values[i:j]))
 		}}
 	}
 	children := f.GetCompositeFilter().GetFilters()

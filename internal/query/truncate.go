@@ -44,7 +44,7 @@ func truncate(v *pb.Value, room *int) *pb.Value {
 			}
 		}
 		if !slices.Equal(kept, v.GetArrayValue().GetValues()) {
-			return Array(kept)
+			return wire.Array(kept)
 		}
 	case mapRank:
 		fields, kept := v.GetMapValue().GetFields(), map[string]*pb.Value{}
@@ -68,9 +68,4 @@ func truncate(v *pb.Value, room *int) *pb.Value {
 		*room -= 8
 	}
 	return v
-}
-
-// Array returns elements as a value.
-func Array(elements []*pb.Value) *pb.Value {
-	return &pb.Value{ValueType: &pb.Value_ArrayValue{ArrayValue: &pb.ArrayValue{Values: elements}}}
 }

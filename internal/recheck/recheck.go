@@ -11,7 +11,6 @@ import (
 
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
-	"github.com/firestorex/firestorex/internal/subtree"
 )
 
 // Matches reports whether row, which comes from a get of a whole document,
@@ -30,7 +29,7 @@ func Matches(ctx context.Context, c *core.Client, parent string, q *pb.Structure
 		return ok, nil
 	}
 	q.StartAt, q.EndAt = &pb.Cursor{Values: position, Before: true}, &pb.Cursor{Values: position}
-	q.Select, q.Offset, q.Limit = subtree.NamesOnly(), 0, wrapperspb.Int32(1)
+	q.Select, q.Offset, q.Limit = query.NamesOnly(), 0, wrapperspb.Int32(1)
 	found := false
 	for result, err := range c.Own().Query(ctx, parent, q, &core.ReadOptions{At: row.ReadTime}) {
 		if err != nil {

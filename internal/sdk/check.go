@@ -8,7 +8,8 @@ import (
 	"sync"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // Check returns an error if the SDK in this program differs from what this
@@ -16,7 +17,7 @@ import (
 // of the package may be called unless it has returned nil.
 var Check = sync.OnceValue(func() error {
 	if err := errors.Join(checkFields(), checkValues(), checkOptions(), checkGenerated(), checkTransactionOptions()); err != nil {
-		return status.Errorf(codes.FailedPrecondition,
+		return errs.Errorf(codes.FailedPrecondition,
 			"firestorex does not support this version of cloud.google.com/go/firestore; upgrade firestorex, or pin the SDK: %v", err)
 	}
 	return nil

@@ -11,11 +11,12 @@ import (
 	"iter"
 	"strings"
 
-	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/errs"
+	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
 	"github.com/firestorex/firestorex/stale"
 )
@@ -68,7 +69,7 @@ func (r Range) Scan(ctx context.Context, c *core.Client, opts *core.ScanOptions)
 func (r Range) Names(ctx context.Context, c *core.Client, pageSize int) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
 		const noByteLimit = 1 << 30
-		for page, err := range r.scan(ctx, c, NamesOnly(), &core.ScanOptions{PageSize: pageSize, PageBytes: noByteLimit}) {
+		for page, err := range r.scan(ctx, c, query.NamesOnly(), &core.ScanOptions{PageSize: pageSize, PageBytes: noByteLimit}) {
 			names := make([]string, len(page.Docs))
 			for i, doc := range page.Docs {
 				names[i] = doc.GetName()
@@ -99,11 +100,6 @@ func (r Range) Query(fields *pb.StructuredQuery_Projection) (parent string, q *p
 	}
 }
 
-// NamesOnly returns the projection that leaves out every field.
-func NamesOnly() *pb.StructuredQuery_Projection {
-	return &pb.StructuredQuery_Projection{Fields: []*pb.StructuredQuery_FieldReference{{FieldPath: firestore.DocumentID}}}
-}
-
 func (r Range) scan(ctx context.Context, c *core.Client, fields *pb.StructuredQuery_Projection, opts *core.ScanOptions) iter.Seq2[core.Page, error] {
 	parent, q := r.Query(fields)
 	prefix := r.root + "/"
@@ -112,7 +108,7 @@ func (r Range) scan(ctx context.Context, c *core.Client, fields *pb.StructuredQu
 			for _, doc := range page.Docs {
 				// Callers delete what is listed, so a server's mistake must go no further.
 				if !strings.HasPrefix(doc.GetName(), prefix) {
-					yield(core.Page{}, core.Errorf(codes.Internal, "the server listed a document outside the range that it was asked for"))
+					yield(core.Page{}, errs.Errorf(codes.Internal, "the server listed a document outside the range that it was asked for"))
 					return
 				}
 			}

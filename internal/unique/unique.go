@@ -196,7 +196,7 @@ func (c Claim) Lock() string {
 func (c Claim) Holders() (parent string, q *pb.StructuredQuery) {
 	collection := c.collection()
 	return collection[:strings.LastIndexByte(collection, '/')], &pb.StructuredQuery{
-		Select: &pb.StructuredQuery_Projection{Fields: []*pb.StructuredQuery_FieldReference{query.Field("__name__")}},
+		Select: query.NamesOnly(),
 		From:   []*pb.StructuredQuery_CollectionSelector{{CollectionId: wire.CollectionID(c.Doc)}},
 		Where:  query.Comparison(query.Field(c.Field), pb.StructuredQuery_FieldFilter_EQUAL, c.value),
 		Limit:  wrapperspb.Int32(int32(len(c.rewritten) + 1)),

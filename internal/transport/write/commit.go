@@ -15,6 +15,7 @@ import (
 
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/transform"
 	"github.com/firestorex/firestorex/internal/transport/rpc"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -161,12 +162,9 @@ func (w *Writer) recoverReply(ctx context.Context, c rpc.Call, writes []*pb.Writ
 		if write.GetDelete() == "" {
 			result.UpdateTime = cmp.Or(doc.GetUpdateTime(), reply.GetCommitTime())
 		}
-		for _, transform := range transformsOf(write) {
-			value, ok := query.Lookup(doc.GetFields(), transform.GetFieldPath())
-			if !ok || value.GetArrayValue() != nil {
-				value = &pb.Value{ValueType: &pb.Value_NullValue{}} // as the service reports array transforms
-			}
-			result.TransformResults = append(result.TransformResults, value)
+		for _, t := range transformsOf(write) {
+			value, _ := query.Lookup(doc.GetFields(), t.GetFieldPath())
+			result.TransformResults = append(result.TransformResults, transform.Reported(value))
 		}
 		reply.WriteResults = append(reply.WriteResults, result)
 	}

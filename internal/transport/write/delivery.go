@@ -10,6 +10,7 @@ import (
 
 	"github.com/firestorex/firestorex/internal/readtime"
 	"github.com/firestorex/firestorex/internal/retry"
+	"github.com/firestorex/firestorex/internal/transform"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -111,7 +112,7 @@ func reordersArray(writes []*pb.Write) bool {
 	for _, w := range writes {
 		for _, t := range transformsOf(w) {
 			field := [2]string{wire.Target(w), t.GetFieldPath()}
-			if slices.ContainsFunc(t.GetAppendMissingElements().GetValues(), func(v *pb.Value) bool { return among(removed[field], v) }) {
+			if slices.ContainsFunc(t.GetAppendMissingElements().GetValues(), func(v *pb.Value) bool { return transform.Among(removed[field], v) }) {
 				return true
 			}
 			if values := t.GetRemoveAllFromArray().GetValues(); len(values) > 0 {

@@ -38,7 +38,7 @@ func (w *Writer) receiptWrite(name string, void bool) *pb.Write {
 	expires := w.Clock.NowOrLocal().Add(receiptLife).Truncate(time.Second)
 	fields := map[string]*pb.Value{"v": wire.Int(receiptVersion), ReceiptExpiry: wire.Time(expires)}
 	if void {
-		fields[receiptVoid] = &pb.Value{ValueType: &pb.Value_BooleanValue{BooleanValue: true}}
+		fields[receiptVoid] = wire.Bool(true)
 	}
 	return wire.Set(name, fields, wire.IfExists(false))
 }
