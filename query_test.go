@@ -550,7 +550,10 @@ func TestReplaceRefusesTheVersionOfSomeFields(t *testing.T) {
 		t.Fatal(err)
 	}
 	partial := []firestorex.Doc[parcel]{listed}
-	for snapshot := range labels.Watch(ctx) {
+	for snapshot, err := range labels.Watch(ctx) {
+		if err != nil {
+			t.Fatal(err)
+		}
 		partial = append(partial, snapshot.Docs[0])
 		break
 	}

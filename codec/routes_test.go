@@ -93,7 +93,7 @@ func TestRealTypesSurviveEveryRoute(t *testing.T) {
 	}
 	returned := func(doc firestorex.Doc[realDocument], err error) error {
 		check("the result of the write of "+doc.ID, doc.Data, err)
-		return nil
+		return err
 	}
 	inBulk := func(write func(*bulk.Writer) error) error {
 		w := must(bulk.NewWriter(ctx, client, nil))

@@ -47,13 +47,6 @@ func onFakeClock(t *testing.T, cfg firestorex.Config, f func(*rig)) {
 	})
 }
 
-// needsLocks skips a test that is about pessimistic transactions.
-func (r *rig) needsLocks() {
-	if r.srv.Enterprise() {
-		r.Skip("transactions take no locks in Enterprise mode")
-	}
-}
-
 func (r *rig) ok(err error) {
 	r.Helper()
 	if err != nil {
