@@ -154,11 +154,7 @@ func (r *Repo[T]) decodeResult(p *plan.Plan, row core.Row) (Doc[T], error) {
 	if p.Read.Tx != nil && p.Query.GetSelect() == nil && !r.core.IsRouted() {
 		rememberRead(p.Read.Tx, row.Doc)
 	}
-	doc, err := r.decode(row.Doc)
-	if p.Query.GetSelect() != nil {
-		doc = markPartial(doc)
-	}
-	return doc, err
+	return r.decodeSelected(row.Doc, p.Query.GetSelect() != nil)
 }
 
 // all makes a plan for each pass of the loop, since a transaction may have written in between.

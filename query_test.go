@@ -557,6 +557,15 @@ func TestReplaceRefusesTheVersionOfSomeFields(t *testing.T) {
 		partial = append(partial, snapshot.Docs[0])
 		break
 	}
+	type tagged struct {
+		Label   string `firestore:"label"`
+		Version string `firestorex:"version"`
+	}
+	fromTag, err := repoAt[tagged](t, d.client, "parcels").Find().Select("label").First(ctx)
+	if err != nil {
+		t.Fatal(err)
+	}
+	partial = append(partial, firestorex.Doc[parcel]{Version: firestorex.Version(fromTag.Data.Version)})
 	for _, doc := range partial {
 		inTx := d.client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
 			return d.In(tx).Replace("a", doc.Data, doc.Version)

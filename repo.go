@@ -173,12 +173,20 @@ func (r *Repo[T]) Decode(snap *firestore.DocumentSnapshot) (Doc[T], error) {
 
 // decode converts a document, which may be packed, or nil if there is none. If it does
 // not fit T, the Doc has only its ID and path.
-func (r *Repo[T]) decode(stored *pb.Document) (Doc[T], error) {
+func (r *Repo[T]) decode(stored *pb.Document) (Doc[T], error) { return r.decodeSelected(stored, false) }
+
+// decodeSelected is decode for a query's result, which is partial if the query selects fields.
+func (r *Repo[T]) decodeSelected(stored *pb.Document, partial bool) (Doc[T], error) {
 	if stored == nil {
 		return Doc[T]{}, r.notFound()
 	}
 	doc := describe[T](stored)
-	if err := r.core.Codec().Unmarshal(stored, &doc.Data); err != nil {
+	unmarshal := (*codec.Codec).Unmarshal
+	if partial && doc.Version != "" {
+		doc.Version += wire.PartMark
+		unmarshal = (*codec.Codec).UnmarshalPart
+	}
+	if err := unmarshal(r.core.Codec(), stored, &doc.Data); err != nil {
 		return Doc[T]{ID: doc.ID, Path: doc.Path}, newDecodeError(stored.GetName(), err)
 	}
 	return doc, nil

@@ -18,20 +18,9 @@ type Version string
 
 func versionAt(updated time.Time) Version { return Version(wire.Version(updated)) }
 
-// partialMark ends the Version of a Doc that holds only some of the document's fields.
-const partialMark = ".part"
-
-// markPartial marks the version of doc, if it has one, as that of a projection.
-func markPartial[T any](doc Doc[T]) Doc[T] {
-	if doc.Version != "" {
-		doc.Version += partialMark
-	}
-	return doc
-}
-
 // wholeCondition is [Version.condition] for a write of the whole document.
 func (v Version) wholeCondition() (*pb.Precondition, error) {
-	if strings.HasSuffix(string(v), partialMark) {
+	if strings.HasSuffix(string(v), wire.PartMark) {
 		return nil, invalidf("Replace: the version comes from a query with Select, so the other fields would be erased; use Patch, or get the whole document")
 	}
 	return v.condition()
@@ -39,7 +28,7 @@ func (v Version) wholeCondition() (*pb.Precondition, error) {
 
 // condition returns the precondition that a document is at v.
 func (v Version) condition() (*pb.Precondition, error) {
-	updated, err := wire.ParseVersion(strings.TrimSuffix(string(v), partialMark))
+	updated, err := wire.ParseVersion(strings.TrimSuffix(string(v), wire.PartMark))
 	if err != nil {
 		return nil, invalidf("%w", err)
 	}

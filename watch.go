@@ -15,10 +15,8 @@ import (
 	"github.com/firestorex/firestorex/internal/plan"
 )
 
-// A Snapshot is what a watched query or document held at one time.
-//
-// A document is decoded once for each version. So the maps, slices and pointers in its
-// Data are shared by the snapshots that show that version: copy one before you change it.
+// A Snapshot is what a watched query or document held at one time. It is the caller's to
+// keep and change, since it shares no memory with other snapshots.
 type Snapshot[T any] struct {
 	// Docs are all the results, in order.
 	Docs []Doc[T]
@@ -100,52 +98,48 @@ func (r *Repo[T]) yieldSnapshots(results iter.Seq2[plan.Results, error], partial
 	}
 }
 
-// A watchView holds the documents of a listener's latest snapshot, decoded.
+// A watchView holds the documents of a listener's latest snapshot.
 type watchView[T any] struct {
 	repo    *Repo[T]
 	partial bool
-	docs    map[string]*watchedDoc[T] // by full name; nil before the first snapshot
+	docs    map[string]watchedDoc // by full name; nil before the first snapshot
 }
 
-type watchedDoc[T any] struct {
+type watchedDoc struct {
 	stored *pb.Document
-	doc    Doc[T]
-	err    error // of decoding
-	index  int   // in the snapshot's Docs, or -1 if it does not fit T
+	index  int // in the snapshot's Docs
+	fits   bool
 }
 
 // advance moves the view to next. It returns the snapshot and the errors of the documents
-// that are left out of it, and reports whether either is news.
+// that are left out of it, and reports whether either is news. Unchanged documents are
+// decoded again, because the caller may have changed the values that it was given.
 func (v *watchView[T]) advance(next plan.Results) (snapshot Snapshot[T], misfits decodeErrors, differs bool) {
 	snapshot = Snapshot[T]{Docs: make([]Doc[T], 0, len(next.Docs)), ReadTime: next.ReadTime}
 	previous := v.docs
 	differs = previous == nil || len(previous) != len(next.Docs)
-	v.docs = make(map[string]*watchedDoc[T], len(next.Docs))
+	v.docs = make(map[string]watchedDoc, len(next.Docs))
 	var changes []Change[T]
 	for _, stored := range next.Docs {
-		old := previous[stored.GetName()]
-		now := old
-		if old == nil || old.stored != stored {
-			now, differs = &watchedDoc[T]{stored: stored, index: -1}, true
-			if now.doc, now.err = v.repo.decode(stored); v.partial {
-				now.doc = markPartial(now.doc)
-			}
-		}
-		if v.docs[stored.GetName()] = now; now.err != nil {
-			misfits = append(misfits, now.err)
+		old, index := previous[stored.GetName()], len(snapshot.Docs)
+		differs = differs || old.stored != stored
+		doc, err := v.repo.decodeSelected(stored, v.partial)
+		v.docs[stored.GetName()] = watchedDoc{stored, index, err == nil}
+		if err != nil {
+			misfits = append(misfits, err)
 			continue
 		}
-		index := len(snapshot.Docs)
-		if old == nil || old.err != nil {
-			changes = append(changes, Change[T]{firestore.DocumentAdded, now.doc, -1, index})
-		} else if old != now {
-			changes = append(changes, Change[T]{firestore.DocumentModified, now.doc, old.index, index})
+		if !old.fits {
+			changes = append(changes, Change[T]{firestore.DocumentAdded, doc, -1, index})
+		} else if old.stored != stored {
+			changes = append(changes, Change[T]{firestore.DocumentModified, doc, old.index, index})
 		}
-		now.index, snapshot.Docs = index, append(snapshot.Docs, now.doc)
+		snapshot.Docs = append(snapshot.Docs, doc)
 	}
 	for name, old := range previous {
-		if now := v.docs[name]; old.err == nil && (now == nil || now.err != nil) {
-			snapshot.Changes = append(snapshot.Changes, Change[T]{firestore.DocumentRemoved, old.doc, old.index, -1})
+		if old.fits && !v.docs[name].fits {
+			doc, _ := v.repo.decodeSelected(old.stored, v.partial) // it fitted before
+			snapshot.Changes = append(snapshot.Changes, Change[T]{firestore.DocumentRemoved, doc, old.index, -1})
 		}
 	}
 	slices.SortFunc(snapshot.Changes, func(a, b Change[T]) int { return a.OldIndex - b.OldIndex })

@@ -83,6 +83,25 @@ func TestWatchGivesResultsAndChanges(t *testing.T) {
 	}
 }
 
+func TestAChangeToASnapshotStaysInIt(t *testing.T) {
+	t.Parallel()
+	d := newDepot(t, map[string]parcel{"a": {Label: "x"}})
+	rounds := 0
+	for snapshot, err := range repoAt[map[string]any](t, d.client, "parcels").Find().Watch(t.Context()) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		if a := snapshot.Docs[0].Data; a["label"] != "x" {
+			t.Fatalf("snapshot %d shows %v", rounds, a)
+		}
+		if rounds++; rounds == 2 {
+			break
+		}
+		delete(snapshot.Docs[0].Data, "label")
+		d.put(map[string]parcel{"b": {}})
+	}
+}
+
 func TestWatchOneDocument(t *testing.T) {
 	t.Parallel()
 	d := newDepot(t, map[string]parcel{"other": {}})

@@ -38,7 +38,15 @@ const maxDecodeDepth = 256
 // that the document lacks keep their values. The result shares no memory with doc.
 //
 // If a stored value does not fit, the error is a [*DecodeError], and v may be partly filled.
-func (c *Codec) Unmarshal(doc *pb.Document, v any) error {
+func (c *Codec) Unmarshal(doc *pb.Document, v any) error { return c.unmarshal(doc, v, "") }
+
+// UnmarshalPart is [Codec.Unmarshal] for a result of a query that selects some fields. A
+// field tagged version gets a version that is not accepted for replacing the whole document.
+func (c *Codec) UnmarshalPart(doc *pb.Document, v any) error {
+	return c.unmarshal(doc, v, wire.PartMark)
+}
+
+func (c *Codec) unmarshal(doc *pb.Document, v any, versionMark string) error {
 	if doc == nil {
 		return invalidf("the document is nil")
 	}
@@ -51,7 +59,7 @@ func (c *Codec) Unmarshal(doc *pb.Document, v any) error {
 	if err := d.value(p, storedValue{wire.RawValue{Kind: wire.MapKind, Bytes: entries}, true}, target); err != nil {
 		return err
 	}
-	if err := fillMetadata(p, target, doc); err != nil {
+	if err := fillMetadata(p, target, doc, versionMark); err != nil {
 		return err
 	}
 	return nil
@@ -86,7 +94,7 @@ func (c *Codec) target(v any, u usage) (*plan, reflect.Value, error) {
 }
 
 // fillMetadata sets the fields that are tagged id, version, createTime and updateTime.
-func fillMetadata(p *plan, v reflect.Value, doc *pb.Document) *DecodeError {
+func fillMetadata(p *plan, v reflect.Value, doc *pb.Document, versionMark string) *DecodeError {
 	for p.form == pointerForm || p.form == interfaceForm && v.Elem().Kind() == reflect.Pointer {
 		v = v.Elem()
 		if p.form == pointerForm {
@@ -113,7 +121,7 @@ func fillMetadata(p *plan, v reflect.Value, doc *pb.Document) *DecodeError {
 		case at == nil:
 			target.SetZero()
 		case f.metadata == versionMetadata:
-			target.SetString(wire.Version(at.AsTime()))
+			target.SetString(wire.Version(at.AsTime()) + versionMark)
 		case target.Kind() == reflect.Pointer:
 			target.Set(reflect.New(target.Type().Elem()))
 			setTime(target.Elem(), at.AsTime())

@@ -29,3 +29,7 @@ func ParseVersion(version string) (time.Time, error) {
 	}
 	return updated, nil
 }
+
+// PartMark ends the version of a document that holds only some of its fields, as a query
+// with a projection returns it.
+const PartMark = ".part"
