@@ -22,7 +22,7 @@ func init() {
 func repoReads(b *harness.B, env *harness.Env) {
 	repo, store := openRepo(b, env, "items"), openDocstore(b, env, "items")
 	b.Compare(callRow(env, "Get"), harness.Ours(repoGet(repo)),
-		harness.Rival(official, getTyped(env.Official, "items")),
+		harness.Rival(official, getTyped(env.Official)),
 		harness.Rival(viaDocstore, func(ctx context.Context, i int) error { return store.Get(ctx, &storeItem{ID: harness.ID(i % few)}) }))
 
 	ids := make([]string, few)

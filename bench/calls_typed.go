@@ -37,7 +37,7 @@ func typedWrites(b *harness.B, env *harness.Env, row rowMaker, size int) {
 	b.Compare(row("`Patch`", 1), harness.Ours(func(ctx context.Context, _ int) error {
 		return harness.Err(items.Patch(ctx, harness.ID(0), harness.Item{N: int64(fresh())}, "", "n"))
 	}), harness.Rival(official, func(ctx context.Context, i int) error {
-		return errors.Join(update(env.Official)(ctx, 0), getTyped(env.Official, "items")(ctx, i))
+		return errors.Join(update(env.Official)(ctx, 0), getTyped(env.Official)(ctx, i))
 	}))
 
 	doc, err := items.Get(b.Ctx, harness.ID(4))

@@ -25,7 +25,7 @@ func clientCPU(b *harness.B) {
 	versus(b, row("Query of 1,000", perRow), queryAll("items", rows, skip))
 
 	items, client := openRepo(b, env, "items"), env.Client.Client
-	b.Compare(row("Repo.Get", harness.CPU), harness.Ours(repoGet(items)), harness.Rival("Get, DataTo", getTyped(client, "items")))
+	b.Compare(row("Repo.Get", harness.CPU), harness.Ours(repoGet(items)), harness.Rival("Get, DataTo", getTyped(client)))
 	b.Compare(row("Repo.Set", harness.CPU), harness.Ours(repoSet(openRepo(b, env, "written"), small)), harness.Rival("Set", set(small)(client)))
 	b.Compare(row("Repo.All of 1,000", perRow), harness.Ours(repoAll(items, rows, idle)),
 		harness.Rival("query, DataTo", queryAll("items", rows, decode)(client)))

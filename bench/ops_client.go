@@ -33,9 +33,9 @@ func get(collection string) clientOp {
 }
 
 // getTyped is get with DataTo.
-func getTyped(c *firestore.Client, collection string) harness.Op {
+func getTyped(c *firestore.Client) harness.Op {
 	return func(ctx context.Context, i int) error {
-		snap, err := itemRef(c, collection, i%few).Get(ctx)
+		snap, err := itemRef(c, "items", i%few).Get(ctx)
 		if err != nil {
 			return err
 		}

@@ -25,12 +25,12 @@ func init() {
 const idleConsumers, idleShards = 10, 2
 
 // runConsumers starts consumers of a collection, and returns the function that stops them.
-func runConsumers(b *harness.B, env *harness.Env, collection string, n int, opts *queue.Options, h func(context.Context, *queue.Item) error) (stop func()) {
+func runConsumers(b *harness.B, env *harness.Env, n int, opts *queue.Options, h func(context.Context, *queue.Item) error) (stop func()) {
 	ctx, cancel := context.WithCancel(b.Ctx)
 	errs := make([]error, n)
 	var running sync.WaitGroup
 	for i := range n {
-		q := openQueue(b, env.NewClient(firestorex.Config{}), collection, opts)
+		q := openQueue(b, env.NewClient(firestorex.Config{}), "jobs", opts)
 		running.Go(func() { _, errs[i] = q.Run(ctx, h) })
 	}
 	b.Cleanup(cancel)
@@ -70,7 +70,7 @@ func idleCost(b *harness.B) {
 	const poll = 5 * time.Minute / speedUp
 	env := b.Embedded(0, nil)
 	opts := &queue.Options{Shards: idleShards, MaxPoll: poll, Lease: 15 * time.Second / speedUp}
-	stop := runConsumers(b, env, "jobs", idleConsumers, opts, func(context.Context, *queue.Item) error { return nil })
+	stop := runConsumers(b, env, idleConsumers, opts, func(context.Context, *queue.Item) error { return nil })
 	defer stop()
 	awaitListeners(b, env, idleConsumers*(idleShards+1))
 	time.Sleep(poll / 2) // so that the window holds whole rounds of polls
@@ -86,7 +86,7 @@ func idleLatency(b *harness.B) {
 	env := b.Embedded(link, nil)
 	opts := &queue.Options{Shards: idleShards}
 	started := make(chan time.Time, 1)
-	stop := runConsumers(b, env, "jobs", idleConsumers, opts, func(context.Context, *queue.Item) error {
+	stop := runConsumers(b, env, idleConsumers, opts, func(context.Context, *queue.Item) error {
 		started <- time.Now()
 		return nil
 	})
@@ -134,14 +134,14 @@ func restartBesideSnoozed(b *harness.B) {
 	opts := &queue.Options{OrderBy: "n"}
 	var seen sync.WaitGroup
 	seen.Add(n)
-	stop := runConsumers(b, env, "jobs", 1, opts, func(context.Context, *queue.Item) error {
+	stop := runConsumers(b, env, 1, opts, func(context.Context, *queue.Item) error {
 		seen.Done()
 		return queue.Snooze(time.Hour)
 	})
 	seen.Wait()
 	stop()
 	used := env.Server.Measure(func() {
-		defer runConsumers(b, env, "jobs", 1, opts, func(context.Context, *queue.Item) error { return nil })()
+		defer runConsumers(b, env, 1, opts, func(context.Context, *queue.Item) error { return nil })()
 		awaitListeners(b, env, 2)
 		time.Sleep(time.Second)
 	})

@@ -97,7 +97,7 @@ func scheduleAndDrain(b *harness.B, env *harness.Env, size int) harness.Op {
 		}
 		for left := size; left > 0; { // Drain leaves the jobs that are not yet due
 			stats, err := q.Drain(ctx, func(context.Context, *queue.Item) error { return nil })
-			if left -= int(stats.Handled); err != nil {
+			if left -= stats.Handled; err != nil {
 				return err
 			}
 		}

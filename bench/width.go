@@ -35,7 +35,7 @@ func width(b *harness.B) {
 			return r
 		}
 		versus(b, row("Get"), get("items"))
-		b.Compare(row("Repo.Get"), harness.Ours(repoGet(openRepo(b, env, "items"))), harness.Rival(official, getTyped(env.Official, "items")))
+		b.Compare(row("Repo.Get"), harness.Ours(repoGet(openRepo(b, env, "items"))), harness.Rival(official, getTyped(env.Official)))
 		versusRaw(b, row("Raw GetDocument"), rawGet(env, "items"))
 		versus(b, row("Set"), set(shape.size))
 		b.Compare(row("Repo.Set"), harness.Ours(repoSet(openRepo(b, env, "written"), shape.size)), harness.Rival(official, set(shape.size)(env.Official)))

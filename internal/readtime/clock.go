@@ -36,9 +36,9 @@ type Clock struct {
 type reading struct{ server, local time.Time }
 
 // at returns the server's time at another local time. side is -1 to err early and 1 to err late.
-func (r reading) at(local time.Time, side time.Duration) time.Time {
+func (r reading) at(local time.Time, side int64) time.Time {
 	elapsed := local.Sub(r.local)
-	return r.server.Add(elapsed + side*elapsed.Abs()/maxDrift)
+	return r.server.Add(elapsed + time.Duration(side*int64(elapsed.Abs()))/maxDrift)
 }
 
 func (c *Clock) skipped() time.Duration {

@@ -86,7 +86,8 @@ func TestRecordedCallsReplay(t *testing.T) {
 			play := func(c client) {
 				random, state := rand.New(rand.NewPCG(1, 1)), pair{}
 				for _, kind := range slices.Concat(tc.kinds, tc.kinds) {
-					o, want := randomOp(random, []string{kind}), result{}
+					o := randomOp(random, []string{kind})
+					var want result
 					state, want = o.apply(state)
 					equal(r, kind, o.run(r.ctx, c, "docs"), want)
 				}
