@@ -22,6 +22,17 @@ func generate(n int, id func(i int) string) []string {
 	return list
 }
 
+// seededID returns an ID like those of ids.New, and the same one for the same seed.
+func seededID(seed int) string {
+	const letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+	random := rand.New(rand.NewPCG(uint64(seed), 5))
+	id := make([]byte, 20)
+	for i := range id {
+		id[i] = letters[random.IntN(len(letters))]
+	}
+	return string(id)
+}
+
 func afterSetting(list []string) *advisor.Advisor {
 	a := advisor.New(nil)
 	for i, id := range list {
@@ -38,14 +49,14 @@ func TestSequencesAreFoundEvenWhenWritersShuffleThem(t *testing.T) {
 		"padded":      func(i int) string { return fmt.Sprintf("order-%08d", i) },
 		"falling":     func(i int) string { return fmt.Sprint(1100 - i) },
 		"stepped":     func(i int) string { return fmt.Sprint("n", 1000*i) },
-		"suffixed":    func(i int) string { return fmt.Sprint(i, "_", ids.New()[:1+i%9]) },
+		"suffixed":    func(i int) string { return fmt.Sprint(i, "_", seededID(i)[:1+i%9]) },
 		"hexadecimal": func(i int) string { return fmt.Sprintf("%08x", i) },
 		"two series":  func(i int) string { return fmt.Sprint([]string{"eu-", "us-"}[i%2], i/2) },
 		"times":       func(i int) string { return epoch.Add(time.Duration(i) * time.Second).Format(time.RFC3339) },
 		"nanoseconds": func(i int) string { return fmt.Sprint(epoch.UnixNano() + int64(i)*12345) },
 		"UUIDv7":      func(int) string { return uuid.Must(uuid.NewV7()).String() },
 		"UUIDv1":      func(i int) string { return fmt.Sprintf("%08x-e8b4-11f1-9c1d-0242ac120002", 0x3fa00000+i*9000) },
-		"half random": func(i int) string { return []string{ids.New(), fmt.Sprint("c", i)}[i%2] },
+		"half random": func(i int) string { return []string{seededID(i), fmt.Sprint("c", i)}[i%2] },
 	} {
 		t.Run(name, func(t *testing.T) {
 			list := generate(300, id)
@@ -63,10 +74,10 @@ func TestRandomIDsAreNoSequence(t *testing.T) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(3, 4))
 	for name, list := range map[string][]string{
-		"auto":               generate(20_000, func(int) string { return ids.New() }),
+		"auto":               generate(20_000, seededID),
 		"UUIDv4":             generate(20_000, func(int) string { return uuid.NewString() }),
 		"numbers":            generate(20_000, func(int) string { return fmt.Sprint("user-", random.Int64()) }),
-		"rewritten in order": slices.Sorted(slices.Values(generate(20_000, func(int) string { return ids.New() }))),
+		"rewritten in order": slices.Sorted(slices.Values(generate(20_000, seededID))),
 		"a few, over again":  generate(1000, func(i int) string { return fmt.Sprint("shard-", i%30) }),
 	} {
 		t.Run(name, func(t *testing.T) { wantRules(t, afterSetting(list)) })

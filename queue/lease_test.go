@@ -252,8 +252,15 @@ func TestALongHandlerDoesNotStallAHandOver(t *testing.T) {
 	f.wantStats(run.stop(), queue.Stats{Handled: 2})
 }
 
+func (f *fixture) needsLocks() {
+	if f.srv.Enterprise() {
+		f.Skip("the Enterprise edition's transactions hold no locks")
+	}
+}
+
 func TestAWriteThatWaitsOnALockHoldsUpOnlyItsItem(t *testing.T) {
 	f := setup(t)
+	f.needsLocks()
 	const n = 30
 	f.seed(n)
 	locked := f.client.Doc("accounts/locked")
@@ -355,6 +362,7 @@ func TestShutdownDoesNotWaitOutAnOutage(t *testing.T) {
 
 func TestManyWritesThatWaitOnALockLetTheOthersPass(t *testing.T) {
 	simulate(t, func(f *fixture) {
+		f.needsLocks()
 		const n = 200
 		f.seed(n)
 		locked := f.client.Doc("accounts/locked")

@@ -251,7 +251,7 @@ func TestOrdersNeverOversellUnderFaults(t *testing.T) {
 	f := newFixture(t)
 	id := f.product("home", 100, 8)
 	f.db.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(0.3).Times(4))
-	f.db.Inject(firestoretest.Reject(codes.Aborted).Chance(0.2).Times(4))
+	f.db.Inject(firestoretest.Reject(codes.Aborted).On(firestoretest.Commit).Chance(0.2).Times(4))
 	statuses := make([]int, 12)
 	var buyers sync.WaitGroup
 	for i := range statuses {
