@@ -3,6 +3,7 @@ package firestoretest_test
 import (
 	"context"
 	"errors"
+	"os"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,6 +27,9 @@ func withEachClient(t *testing.T, opts firestoretest.Options, test func(*testing
 			return c.Client
 		},
 		"official": func(t *testing.T, srv *firestoretest.Server) *firestore.Client {
+			if os.Getenv("FIRESTORE_EMULATOR_HOST") != "" {
+				t.Skip("the official constructor would dial the emulator, and a socket stops the fake clock")
+			}
 			c, err := firestore.NewClient(t.Context(), srv.ProjectID(), srv.ClientOptions()...)
 			check(t, err)
 			return c // closing the server closes its connection

@@ -43,7 +43,9 @@ type Options struct {
 	// NoNetwork connects clients through pipes in memory, and opens no port. The
 	// server and its clients can then run inside a testing/synctest bubble, where
 	// timeouts and pauses take no real time. Only the clients of [Server.Client] and
-	// [Server.ClientOptions] can reach it.
+	// [Server.ClientOptions] can reach it. In a bubble, use the official SDK's
+	// constructor only while FIRESTORE_EMULATOR_HOST is unset: it dials that address
+	// whatever its options say, and an open socket stops the bubble's clock.
 	NoNetwork bool
 
 	// Indexes are the composite indexes, exemptions and TTL policies of every
