@@ -62,16 +62,22 @@ func TestARefusedAttachedWriteIsReportedWithoutItsID(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := q.Enqueue(t.Context(), map[string]any{}); err != nil {
-		t.Fatal(err)
+	must(client.Doc("users/secret-2").Set(t.Context(), fields{}))
+	for _, exists := range []bool{false, true} {
+		must(q.Enqueue(t.Context(), fields{"exists": exists}))
 	}
 	stats, err := q.Drain(t.Context(), func(_ context.Context, item *queue.Item) error {
+		if item.Data()["exists"] == true {
+			return item.Create(client.Doc("users/secret-2"), fields{})
+		}
 		return item.Update(client.Doc("users/secret"), []firestore.Update{{Path: "n", Value: 1}})
 	})
-	if err != nil || stats.Dead != 1 {
+	if err != nil || stats.Dead != 2 {
 		t.Fatalf("Drain gave %+v, %v", stats, err)
 	}
-	if text := (<-failures).Error(); strings.Contains(text, "secret") || !strings.Contains(text, "users/...") {
-		t.Errorf("OnError heard %q", text)
+	for range 2 {
+		if text := (<-failures).Error(); strings.Contains(text, "secret") || !strings.Contains(text, "users/...") {
+			t.Errorf("OnError heard %q", text)
+		}
 	}
 }
