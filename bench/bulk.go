@@ -27,7 +27,7 @@ func init() {
 	harness.Register(harness.Table{Name: "backfill", Title: "Backfill", Run: backfillWork,
 		Note: "Documents of 100 bytes, each of which the backfill changes. The ramp starts at a million a second. " +
 			"bulk.Writer only writes the same documents, while the backfill also lists and reads them. " +
-			"The heap is what is live in the client's process, against the emulator."})
+			"The heap is what is live in the client's process, against a server in another process."})
 	harness.Register(harness.Table{Name: "bulk", Title: "Bulk writes and migration", Run: bulkWork,
 		Note: "Documents of 100 bytes with scattered IDs, written from one goroutine. \"Opened\" is a ramp that starts at " +
 			"a million a second. The load model has only its limit for a cold collection turned on. " +
@@ -205,6 +205,7 @@ func backfillWork(b *harness.B) {
 	}
 	// peakHeap returns the most that the live heap grows during a backfill.
 	peakHeap := func(collection string, size int) float64 {
+		b.Check(writeItems(b.Ctx, client, collection, size, nil))
 		base, peak, next := liveHeap(), 0.0, 0
 		b.Check(backfill(b.Ctx, collection, size, &migrate.BackfillOptions{Progress: func(s migrate.BackfillStats) {
 			if s.Changed >= next {
@@ -214,14 +215,16 @@ func backfillWork(b *harness.B) {
 		return peak - base
 	}
 
-	// Measuring the heap first also warms the emulator, which is slow until it has run this code.
-	b.Check(writeItems(b.Ctx, client, "half", n/2, nil))
+	// A first backfill warms the emulator, which is slow until it has run this code.
 	b.Check(writeItems(b.Ctx, client, "items", n, nil))
-	half, whole := peakHeap("half", n/2), peakHeap("items", n)
+	b.Check(backfill(b.Ctx, "items", n, nil))
 	b.Compare(harness.Row{Name: "Backfill of " + count(n) + " documents", Env: env,
 		Cold: true, Rounds: 1, Ops: 1, Metric: harness.Total, Target: atMost(3)},
 		harness.Ours(func(ctx context.Context, _ int) error { return backfill(ctx, "items", n, nil) }),
 		harness.Rival("bulk.Writer", func(ctx context.Context, _ int) error { return writeItems(ctx, client, "written", n, nil) }))
-	b.Figure("Most heap added by that backfill", harness.Bytes(whole), "for "+count(n/2), harness.Bytes(half),
-		"under 1.5x as much", b.Quick || whole < 1.5*half)
+
+	client = b.Remote().NewClient(openedRamp)
+	usual, tenfold := peakHeap("usual", n), peakHeap("tenfold", 10*n)
+	b.Figure("Most heap added by a backfill of "+count(10*n), harness.Bytes(tenfold), "for "+count(n), harness.Bytes(usual),
+		"under 1.5x as much", b.Quick || tenfold < 1.5*usual)
 }

@@ -36,7 +36,7 @@ func codecTargets(b *harness.B) {
 	b.Figure(row.Name+", allocations per row", harness.Number(ours), official, harness.Number(theirs), "≥ 6x fewer", theirs >= 6*ours)
 
 	client := env.NewClient(openedRamp)
-	row = harness.Row{Name: "bulk.Writer, " + count(n) + " writes", Env: env, Metric: harness.CPU.Per(n, "write"), Ops: 1, Rounds: 5, Target: harness.AtLeast(4)}
+	row = harness.Row{Name: "bulk.Writer, " + count(n) + " writes", Env: env, Metric: harness.CPU.Per(n, "write"), Ops: 4, Rounds: 9, Target: harness.AtLeast(4)}
 	b.Compare(row, harness.Ours(func(ctx context.Context, _ int) error {
 		w, err := bulk.NewWriter(ctx, client, nil)
 		if err != nil {

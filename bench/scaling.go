@@ -55,7 +55,7 @@ func scaling(b *harness.B) {
 		}
 	})
 	opened := env.NewClient(openedRamp)
-	compare("Backfill", n/10, func(size int) harness.Op {
+	compare("Backfill", n, func(size int) harness.Op {
 		repo, err := firestorex.NewRepo[harness.Item](opened, count(size))
 		b.Check(err)
 		return func(ctx context.Context, _ int) error {
