@@ -31,8 +31,8 @@ var (
 	// `firestorex:"unique"`. The status code is ALREADY_EXISTS, and the text names the
 	// field. It does not match [ErrConflict], since trying again would not help.
 	//
-	// Once a client has made a [Repo] for a collection, it checks all writes to it that
-	// go through a Repo, [Client.RunTransaction], or packages bulk, queue and migrate.
+	// Once a client has made a [Repo] for a collection, it checks every write that it
+	// sends there, those of the SDK's own calls included.
 	ErrDuplicate = core.ErrDuplicate
 
 	// ErrDecode matches the error for a stored document that does not fit the Go type.

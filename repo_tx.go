@@ -220,7 +220,7 @@ func (t *TxRepo[T]) write(write *pb.Write, err error) error {
 	}
 	client, name, condition := t.repo.core, wire.Target(write), write.GetCurrentDocument()
 	if !tx.ChecksUnique(client) && client.ClaimsUnique(write) {
-		return invalidf("%s: to store a unique value, run the transaction with RunTransaction of the repository's own firestorex client", t.repo.coll.ID)
+		return invalidf("%s: to store a unique value, run the transaction on the repository's own client", t.repo.coll.ID)
 	}
 	if condition.GetUpdateTime() != nil && client.IsRouted() {
 		condition = nil // only the route can tell whether a version is current, and it does so at once

@@ -4,14 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex"
@@ -44,6 +47,21 @@ func emailWriters(t *testing.T, client *firestorex.Client, repo *firestorex.Repo
 		},
 		"transaction": func(id, email string) error {
 			return inTx(t, client, repo, func(in *firestorex.TxRepo[login]) error { return errOf(in.Upsert(id, setEmail(email))) })
+		},
+		"the SDK's Set": func(id, email string) error { return errOf(repo.Collection().Doc(id).Set(ctx, login{Email: email})) },
+		"the SDK's transaction": func(id, email string) error {
+			return client.Client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
+				return errors.Join(errOf(tx.Get(repo.Collection().Doc(id))), repo.In(tx).Set(id, login{Email: email}))
+			})
+		},
+		"the SDK's BulkWriter": func(id, email string) error {
+			w := client.BulkWriter(ctx)
+			other, otherErr := w.Set(client.Doc("others/"+id), login{})
+			job, err := w.Update(repo.Collection().Doc(id), []firestore.Update{{Path: "email", Value: email}})
+			if w.End(); err != nil || otherErr != nil {
+				return errors.Join(err, otherErr)
+			}
+			return errors.Join(errOf(job.Results()), errOf(other.Results()))
 		},
 		"bulk": func(id, email string) error {
 			w, err := bulk.NewWriter(ctx, client, nil)
@@ -96,8 +114,8 @@ func TestUniqueValuesFollowTheDocuments(t *testing.T) {
 	repo, client, srv := repoOf[login](t)
 	ctx := t.Context()
 
-	// What the SDK's calls store and delete counts too.
-	wantRepoError(t, errOf(client.Doc("things/old").Set(ctx, login{Email: "a@x"})), nil, codes.OK)
+	// What another program stores and deletes counts too.
+	wantRepoError(t, errOf(srv.Client(t).Doc("things/old").Set(ctx, login{Email: "a@x"})), nil, codes.OK)
 	wantRepoError(t, errOf(repo.Create(ctx, "a", login{Email: "a@x"})), nil, codes.AlreadyExists)
 	wantRepoError(t, errOf(client.Doc("things/old").Delete(ctx)), nil, codes.OK)
 	first := putDoc(t, repo, "a", login{Email: "a@x"})
@@ -139,7 +157,7 @@ func TestUniqueValuesFollowTheDocuments(t *testing.T) {
 
 func TestUniqueValuesThatCannotBeCheckedAreRefused(t *testing.T) {
 	t.Parallel()
-	repo, client, _ := repoOf[login](t)
+	repo, client, srv := repoOf[login](t)
 	ctx, raw := t.Context(), repoOn[map[string]any](t, client)
 	for _, value := range []any{strings.Repeat("x", 1501), 1.5, firestore.Increment(1), []string{"a"}} {
 		wantRepoError(t, errOf(raw.Set(ctx, "a", map[string]any{"email": value})), nil, codes.InvalidArgument)
@@ -148,9 +166,18 @@ func TestUniqueValuesThatCannotBeCheckedAreRefused(t *testing.T) {
 		Score float64 `firestorex:"unique"`
 	}
 	wantRepoError(t, errOf(firestorex.NewRepo[rated](client, "rated")), nil, codes.InvalidArgument)
-	wantRepoError(t, client.Client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
+	wantRepoError(t, srv.Client(t).RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
 		return repo.In(tx).Set("a", login{Email: "a@x"})
 	}), nil, codes.InvalidArgument)
+
+	// These two RPCs have no room for a lock, or no way to retry.
+	doc := &pb.Document{Name: repo.Collection().Doc("a").Path, Fields: map[string]*pb.Value{"email": {ValueType: &pb.Value_StringValue{StringValue: "a@x"}}}}
+	wantRepoError(t, errOf(client.Raw().UpdateDocument(ctx, &pb.UpdateDocumentRequest{Document: doc})), nil, codes.InvalidArgument)
+	stream, err := client.Raw().Write(ctx)
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantRepoError(t, stream.Send(&pb.WriteRequest{Writes: []*pb.Write{{Operation: &pb.Write_Update{Update: doc}}}}), nil, codes.InvalidArgument)
 }
 
 func TestUniqueValuesUnderRaces(t *testing.T) {
@@ -170,11 +197,9 @@ func TestUniqueValuesUnderRaces(t *testing.T) {
 		own, writers := repo, emailWriters(t, client, repo)
 		random := rand.New(rand.NewPCG(1, uint64(racer)))
 		racers.Go(func() {
+			routes := slices.Sorted(maps.Keys(writers))
 			for round := range rounds {
-				id, route := fmt.Sprint(racer, "-", round), []string{"Set", "Patch", "Update", "Mutate", "bulk"}[random.IntN(5)]
-				if racer == 0 && round%2 == 0 { // two transactions would wait 2 s for each other on the emulator
-					route = "transaction"
-				}
+				id, route := fmt.Sprint(racer, "-", round), routes[random.IntN(len(routes))]
 				_, err := own.Set(t.Context(), id, login{})
 				start[round].Done()
 				start[round].Wait()
@@ -209,6 +234,14 @@ func TestUniqueLocksKeepTheirFormat(t *testing.T) {
 	if got := fmt.Sprintln(locks[0].Ref.ID, fields); err != nil || got != string(golden) {
 		t.Errorf("the lock is %q, want %q: %v", got, golden, err)
 	}
+	records, err := client.Collection("_firestorex_unique_fields").Documents(t.Context()).GetAll()
+	if err != nil || len(records) != 1 {
+		t.Fatalf("the records are %v, %v", records, err)
+	}
+	golden, err = os.ReadFile("testdata/unique-field-v1.txt")
+	if got := fmt.Sprintln(records[0].Ref.ID, records[0].Data()); err != nil || got != string(golden) {
+		t.Errorf("the record is %q, want %q: %v", got, golden, err)
+	}
 	wantRepoError(t, errOf(locks[0].Ref.Set(t.Context(), map[string]any{"format": 2})), nil, codes.OK)
 	wantRepoError(t, errOf(repo.Set(t.Context(), "a", login{Email: "ada@example.com"})), nil, codes.FailedPrecondition)
 }
@@ -235,6 +268,58 @@ func TestUniqueValuesAreCheckedAgainAfterARival(t *testing.T) {
 			time.Sleep(time.Millisecond)
 			wantRepoError(t, errOf(rival.Add(t.Context(), value)), nil, codes.OK)
 			wantDuplicate(t, <-result)
+		}
+	})
+}
+
+func TestATransactionRunsAgainIfARivalTakesItsLock(t *testing.T) {
+	walletsOnFakeClock(t, func(t *testing.T, _ *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+		repo, rival := repoOn[login](t, client), repoOn[login](t, srv.Client(t))
+		runners := map[string]func(context.Context, func(context.Context, *firestore.Transaction) error, ...firestore.TransactionOption) error{
+			"ours": client.RunTransaction, "the SDK's": client.Client.RunTransaction,
+		}
+		for name, run := range runners {
+			value, runs := login{Email: name}, 0
+			srv.Inject(firestoretest.Stall(10 * time.Millisecond).On(firestoretest.Commit).Times(1))
+			result := make(chan error)
+			go func() {
+				result <- run(t.Context(), func(_ context.Context, tx *firestore.Transaction) error {
+					runs++
+					return repo.In(tx).Set(name, value)
+				})
+			}()
+			time.Sleep(time.Millisecond)
+			putDoc(t, rival, "rival", value) // takes the lock, and then gives the value up
+			putDoc(t, rival, "rival", login{})
+			if err := <-result; err != nil || runs != 2 {
+				t.Errorf("%s runner ran %d times: %v", name, runs, err)
+			}
+			wantStored(t, repo, name, value)
+		}
+	})
+}
+
+func TestARefusedCommitEndsItsTransaction(t *testing.T) {
+	walletsOnFakeClock(t, func(t *testing.T, _ *firestorex.Repo[wallet], client *firestorex.Client, _ *firestoretest.Server) {
+		repo, ctx := repoOn[login](t, client), t.Context()
+		setAll(t, client, repo, map[string]login{"holder": {Email: "taken@x"}, "a": {}})
+		begun, err := client.Raw().BeginTransaction(ctx, &pb.BeginTransactionRequest{Database: client.Database()})
+		if err != nil {
+			t.Fatal(err)
+		}
+		doc, err := client.Raw().GetDocument(ctx, &pb.GetDocumentRequest{
+			Name: repo.Collection().Doc("a").Path, ConsistencySelector: &pb.GetDocumentRequest_Transaction{Transaction: begun.GetTransaction()},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		doc.Fields["email"] = &pb.Value{ValueType: &pb.Value_StringValue{StringValue: "taken@x"}}
+		wantDuplicate(t, errOf(client.Raw().Commit(ctx, &pb.CommitRequest{
+			Database: client.Database(), Transaction: begun.GetTransaction(), Writes: []*pb.Write{{Operation: &pb.Write_Update{Update: doc}}},
+		})))
+		start := time.Now()
+		if putDoc(t, repo, "a", login{N: 1}); time.Since(start) > 0 {
+			t.Errorf("the transaction kept its lock for %v", time.Since(start))
 		}
 	})
 }

@@ -68,6 +68,9 @@ func Validate(r io.Reader) (documents int, err error) {
 // Config.Ramp. References to the exported database then lead into this one. opts
 // may be nil.
 //
+// A document fails with [firestorex.ErrDuplicate] if it would repeat a value in a field
+// that a program has written as unique in this database.
+//
 // It is not atomic. It stops at a malformed line with a [*LineError], having
 // stored the lines before. Writes that fail are reported by an [*ImportError]. It
 // goes on past a document that the server refuses for its content, and stops at
@@ -88,6 +91,9 @@ func Import(ctx context.Context, c *firestorex.Client, r io.Reader, opts *Import
 	defer im.writer.Close()
 	err = im.send(ctx, r)
 	im.flush(ctx)
+	if im.releaseUnique != nil {
+		im.releaseUnique()
+	}
 	if im.stats.Failed > 0 {
 		slices.SortFunc(im.failures, func(a, b Failure) int { return cmp.Compare(a.Line, b.Line) })
 		err = errors.Join(err, &ImportError{Failures: im.failures, Failed: im.stats.Failed, Stopped: im.stopped})
@@ -100,6 +106,8 @@ type importer struct {
 	writer *bulk.Writer
 	opts   ImportOptions
 	began  time.Time
+
+	releaseUnique func() // nil until the first document, so that a bad file costs no RPC
 
 	mu       sync.Mutex
 	lines    map[string]int // the line of each document sent since the last flush, by its full name
@@ -118,6 +126,11 @@ func (im *importer) send(ctx context.Context, r io.Reader) error {
 	for entry, err := range exportfile.Read(r, im.client.Database()) {
 		if err != nil {
 			return err
+		}
+		if im.releaseUnique == nil {
+			if im.releaseUnique, err = im.client.BorrowUnique(ctx); err != nil {
+				return fmt.Errorf("reading which fields are unique: %w", err)
+			}
 		}
 		// Only this goroutine changes the map, so it may read it without the lock.
 		name := entry.Doc.GetName()

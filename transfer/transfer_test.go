@@ -193,7 +193,7 @@ func TestRefusedDocumentIsNamedByItsLine(t *testing.T) {
 func TestMissingDatabaseIsNotTakenForExistingDocuments(t *testing.T) {
 	t.Parallel()
 	srv, c := start(t)
-	srv.Inject(firestoretest.Reject(codes.FailedPrecondition).WithStatus(codes.FailedPrecondition, "the database is in Datastore mode"))
+	srv.Inject(firestoretest.Reject(codes.FailedPrecondition).WithStatus(codes.FailedPrecondition, "the database is in Datastore mode").On(firestoretest.BatchWrite, firestoretest.BatchGetDocuments))
 	if stats, err := transfer.Import(t.Context(), c, strings.NewReader(file(1, "c/a")), nil); err == nil || stats != (transfer.ImportStats{Failed: 1}) {
 		t.Errorf("got %+v, %v", stats, err)
 	}

@@ -24,8 +24,7 @@ type Tx struct {
 	id     []byte
 	state  sync.Map // see [TxState]
 	notes  *sdk.TxNotes
-	runner *shared     // whose RunTransaction runs the attempt, or nil
-	ended  atomic.Bool // that RunTransaction has taken the attempt's writes, or dropped them
+	ended  atomic.Bool // RunTransaction has taken the attempt's writes, or dropped them
 }
 
 // Tx returns the running attempt of tx, whichever client of c's database runs it.
@@ -93,7 +92,7 @@ func (c *Client) RunTransaction(ctx context.Context, f func(context.Context, *Tx
 		return sdk.RunOnce(ctx, c.sdk, attempt.ID(), func(ctx context.Context, tx *firestore.Transaction) error {
 			if last, own = c.Tx(tx); own == nil {
 				defer last.ended.Store(true)
-				own = c.runUnique(ctx, last, f)
+				own = f(ctx, last)
 			}
 			return own
 		}, opts)

@@ -47,11 +47,6 @@ func (c *Client) Commit(ctx context.Context, writes []*pb.Write, opts *CommitOpt
 	if c.route != nil {
 		return c.route.Commit(ctx, writes, opts)
 	}
-	return c.commitUnique(ctx, writes, opts)
-}
-
-// commitAsIs is [Client.Commit] with no regard to unique values.
-func (c *Client) commitAsIs(ctx context.Context, writes []*pb.Write, opts *CommitOptions) (*pb.CommitResponse, error) {
 	call := rpc.Call{Method: rpc.Commit, Request: &pb.CommitRequest{Database: c.database, Writes: writes}, Own: c.own}
 	if opts != nil {
 		call.Write = &rpc.WriteOptions{Fresh: opts.Fresh, Receipts: opts.Receipts, ReturnAborts: opts.ReturnAborts}
@@ -83,11 +78,6 @@ type Outcome struct {
 // order. It waits on the ramp, retries, lets a bad write fail alone, and returns
 // when every write has its outcome, with errors as [Client.Commit] gives them.
 func (c *Client) BatchWrite(ctx context.Context, writes []*pb.Write) []Outcome {
-	return c.batchWriteUnique(ctx, writes)
-}
-
-// batchWriteAsIs is [Client.BatchWrite] with no regard to unique values.
-func (c *Client) batchWriteAsIs(ctx context.Context, writes []*pb.Write) []Outcome {
 	if len(writes) == 0 {
 		return nil
 	}
@@ -116,7 +106,7 @@ func PreconditionFailed(err error) bool {
 // too. Where the server's words are not ones that we know, a read decides.
 func (c *Client) explain(ctx context.Context, err error, writes ...*pb.Write) error {
 	code := status.Code(err)
-	if code != codes.NotFound && code != codes.AlreadyExists && code != codes.FailedPrecondition {
+	if code != codes.NotFound && code != codes.AlreadyExists && code != codes.FailedPrecondition || errors.Is(err, ErrDuplicate) {
 		return err
 	}
 	guarded := slices.DeleteFunc(slices.Clone(writes), func(w *pb.Write) bool { return w.GetCurrentDocument() == nil })

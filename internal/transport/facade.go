@@ -61,7 +61,7 @@ func (f facade) NewStream(ctx context.Context, desc *grpc.StreamDesc, path strin
 	if path == "/"+pb.Firestore_ServiceDesc.ServiceName+"/Listen" {
 		stream, err = read.OpenListener(ctx, f.forSDK, open)
 	} else if stream, _, err = open(ctx, nil); err == nil {
-		stream = write.Duplex(stream)
+		stream = f.t.checker.Duplex(write.Duplex(stream))
 	}
 	if err != nil {
 		return nil, err

@@ -19,6 +19,7 @@ import (
 	"github.com/firestorex/firestorex/internal/transport/read"
 	"github.com/firestorex/firestorex/internal/transport/rpc"
 	"github.com/firestorex/firestorex/internal/transport/txn"
+	"github.com/firestorex/firestorex/internal/transport/unique"
 	"github.com/firestorex/firestorex/internal/transport/write"
 	"github.com/firestorex/firestorex/ramp"
 )
@@ -48,11 +49,14 @@ type Transport struct {
 	Policy *retry.Policy
 	// Ramps pace bulk writes.
 	Ramps *write.Ramps
+	// Unique are the fields whose values must be unique.
+	Unique unique.Fields
 	// Transactions runs transactions. It is also the top of the chain.
 	Transactions *txn.Runner
 
 	life     *rpc.Lifetime
 	clock    *readtime.Clock
+	checker  *unique.Checker
 	pinner   *read.Pinner
 	reporter *observe.Reporter
 	shares   bool // callers with equal metadata are the same to the server
@@ -74,13 +78,14 @@ func newTransport(config Config, life *rpc.Lifetime, clock *readtime.Clock, send
 	attempt := conn.Timeouts(observe.Bill(learner.Handle))
 
 	// Once for each call: finish reads, keep the write contract, share stale reads, tell
-	// observers, give stale reads their time, and run transactions.
+	// observers, give stale reads their time, check unique values, and run transactions.
 	finisher := &read.Finisher{Next: attempt, Policy: policy, Hedge: config.Hedge}
 	writer := &write.Writer{Next: finisher.Handle, Policy: policy, Clock: clock, Life: life, Ramps: t.Ramps, Receipts: config.Receipts}
 	sharer := read.NewSharer(writer.Handle, config.CacheBytes, policy.Timeout(), t.Caller)
 	t.reporter = &observe.Reporter{Next: sharer.Handle, Observers: config.Observers, RampRate: func(id string) float64 { return t.Ramps.Of(id).Rate() }}
 	t.pinner = read.NewPinner(t.reporter.Handle, clock)
-	t.Transactions = &txn.Runner{Next: t.pinner.Handle, Policy: policy, Clock: clock, Life: life, Send: t.Send, HasReceipts: config.Receipts != ""}
+	t.checker = &unique.Checker{Next: t.pinner.Handle, Fields: &t.Unique, Policy: policy, Ramps: t.Ramps}
+	t.Transactions = &txn.Runner{Next: t.checker.Handle, Policy: policy, Clock: clock, Life: life, Send: t.Send, HasReceipts: config.Receipts != ""}
 
 	if len(config.Observers) > 0 {
 		t.Transactions.Emit = t.reporter.Emit

@@ -32,10 +32,12 @@ func (w *Writer) batchWrite(ctx context.Context, c rpc.Call, request *pb.BatchWr
 	}
 	b.run(ctx, pending)
 	_ = b.singles.Wait()
-	for i := range min(len(jobs), len(c.Write.Errors)) {
-		c.Write.Errors[i] = jobs[i].err
+	results, failures := make([]*pb.WriteResult, len(jobs)), make([]error, len(jobs))
+	for i := range jobs {
+		results[i], failures[i] = jobs[i].result, jobs[i].err
 	}
-	return report(jobs)
+	copy(c.Write.Errors, failures)
+	return Report(results, failures)
 }
 
 // A job is one write of a batch.
@@ -229,20 +231,20 @@ func mildestFailure(jobs []*job) error {
 	return err
 }
 
-// report returns the reply for jobs that have their outcomes, or the one error that failed them all.
-func report(jobs []job) (*pb.BatchWriteResponse, error) {
-	reply := &pb.BatchWriteResponse{WriteResults: make([]*pb.WriteResult, len(jobs)), Status: make([]*spb.Status, len(jobs))}
-	successes := make([]spb.Status, len(jobs))
-	common := jobs[0].err
-	if len(jobs) == 1 && !errors.Is(common, context.Canceled) && !errors.Is(common, context.DeadlineExceeded) {
+// Report returns the reply to a BatchWrite whose writes have these outcomes, or the one
+// error that failed them all.
+func Report(results []*pb.WriteResult, failures []error) (*pb.BatchWriteResponse, error) {
+	reply := &pb.BatchWriteResponse{WriteResults: results, Status: make([]*spb.Status, len(results))}
+	successes := make([]spb.Status, len(results))
+	common := failures[0]
+	if len(failures) == 1 && !errors.Is(common, context.Canceled) && !errors.Is(common, context.DeadlineExceeded) {
 		common = nil // one write's own failure belongs in its status
 	}
-	for i := range jobs {
-		err := jobs[i].err
+	for i, err := range failures {
 		if common != nil && err != common { //nolint:errorlint // the same failure, not a like one
 			common = nil
 		}
-		if reply.WriteResults[i], reply.Status[i] = jobs[i].result, &successes[i]; err == nil && jobs[i].result != nil {
+		if reply.Status[i] = &successes[i]; err == nil && results[i] != nil {
 			continue
 		}
 		if errors.Is(err, retry.ErrOutcomeUnknown) {
