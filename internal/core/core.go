@@ -86,7 +86,7 @@ func (c *Client) SDK() *firestore.Client { return c.sdk }
 // listeners, listings and partitions. It adds the routing headers itself.
 func (c *Client) Raw() *apiv1.Client { return c.transport.Generated(c.own) }
 
-// Now returns the server's time. The estimate causes early, so a read at it is never
+// Now returns the server's time. The estimate is never ahead, so a read at it is never
 // in the future. It costs a read only if no reply has told the time of late.
 func (c *Client) Now(ctx context.Context) (time.Time, error) {
 	return c.transport.Now(ctx, c.database)

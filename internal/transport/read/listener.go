@@ -3,7 +3,6 @@ package read
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -31,7 +30,9 @@ func OpenListener(ctx context.Context, endOnClose bool, open func(ctx context.Co
 		cancel(nil)
 		return nil, err
 	}
-	l := &listener{ClientStream: stream, ctx: ctx, cancel: cancel, endOnClose: endOnClose, silence: &silenceTimer{link: link, onSilence: onSilence}}
+	silence := &rpc.ProgressTimer{Timeout: listenerSilence, Moving: (*rpc.Link).Receiving, OnExpiry: onSilence}
+	silence.Watch(link)
+	l := &listener{ClientStream: stream, ctx: ctx, cancel: cancel, endOnClose: endOnClose, silence: silence}
 	rpc.CancelWhenDropped(ctx, l, func() { cancel(nil) })
 	return l, nil
 }
@@ -41,13 +42,13 @@ type listener struct {
 	ctx        context.Context
 	cancel     context.CancelCauseFunc
 	endOnClose bool
-	silence    *silenceTimer
+	silence    *rpc.ProgressTimer
 }
 
 func (l *listener) RecvMsg(m any) error {
-	l.silence.start()
+	l.silence.Start()
 	err := l.ClientStream.RecvMsg(m)
-	if l.silence.stop(); err == nil {
+	if l.silence.Stop(); err == nil {
 		return nil
 	}
 	if l.cancel(nil); errors.Is(context.Cause(l.ctx), errListenerSilent) {
@@ -61,50 +62,4 @@ func (l *listener) CloseSend() error {
 		defer l.cancel(nil)
 	}
 	return l.ClientStream.CloseSend()
-}
-
-// A silenceTimer runs while a listener's consumer waits. It calls onSilence after
-// listenerSilence, unless a large message is still coming in.
-type silenceTimer struct {
-	link      *rpc.Link
-	onSilence func()
-
-	mu      sync.Mutex
-	timer   *time.Timer
-	running bool
-	traffic rpc.Traffic // when the timer was last set
-}
-
-func (t *silenceTimer) start() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.set()
-}
-
-func (t *silenceTimer) set() {
-	t.running, t.traffic = true, t.link.Traffic()
-	if t.timer == nil {
-		t.timer = time.AfterFunc(listenerSilence, t.fire)
-	} else {
-		t.timer.Reset(listenerSilence)
-	}
-}
-
-func (t *silenceTimer) stop() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.running = false
-	t.timer.Stop()
-}
-
-func (t *silenceTimer) fire() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	switch {
-	case !t.running:
-	case t.link.Receiving(t.traffic):
-		t.set()
-	default:
-		t.onSilence()
-	}
 }

@@ -1,6 +1,14 @@
 package rpc
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// ErrSilent is the failure of an attempt that has left a silent connection.
+var ErrSilent = status.Error(codes.Unavailable, "firestorex: the connection went silent")
 
 // A Link is what an attempt can learn about the connection that carries it.
 type Link struct {

@@ -27,10 +27,7 @@ const (
 	silentGrace = 270 * time.Second
 )
 
-var (
-	errNoTransactionID = status.Error(codes.Internal, "firestorex: the server began a transaction without giving its ID")
-	errSilent          = status.Error(codes.Unavailable, "firestorex: the connection went silent")
-)
+var errNoTransactionID = status.Error(codes.Internal, "firestorex: the server began a transaction without giving its ID")
 
 // startRead starts a read in the attempt's transaction, beginning that if need be.
 func (a *Attempt) startRead(ctx context.Context, c rpc.Call) rpc.Stream {
@@ -114,7 +111,7 @@ func (a *Attempt) beginWithRead(caller context.Context, c rpc.Call) rpc.Stream {
 		switch {
 		case a.runner.Synchronous:
 			return synchronousGrace
-		case errors.Is(context.Cause(wanted), errSilent):
+		case errors.Is(context.Cause(wanted), rpc.ErrSilent):
 			return silentGrace
 		default:
 			return firstReadGrace
@@ -123,7 +120,7 @@ func (a *Attempt) beginWithRead(caller context.Context, c rpc.Call) rpc.Stream {
 	c.Caller = wanted
 	var once sync.Once // decides between the first reply and silence
 	if !a.isLast() && !a.runner.Synchronous {
-		c.OnSilence = func() { once.Do(func() { giveUp(errSilent) }) }
+		c.OnSilence = func() { once.Do(func() { giveUp(rpc.ErrSilent) }) }
 	}
 	answered := make(chan rpc.Stream, 1)
 	a.runner.Life.Go(func() {
@@ -143,7 +140,7 @@ func (a *Attempt) beginWithRead(caller context.Context, c rpc.Call) rpc.Stream {
 			select {
 			case replies = <-answered:
 			case <-wanted.Done():
-				if caller.Err() == nil && !errors.Is(context.Cause(wanted), errSilent) {
+				if caller.Err() == nil && !errors.Is(context.Cause(wanted), rpc.ErrSilent) {
 					replies = <-answered // the read itself has failed
 					break
 				}
@@ -154,8 +151,8 @@ func (a *Attempt) beginWithRead(caller context.Context, c rpc.Call) rpc.Stream {
 			if caller.Err() != nil {
 				return nil, retry.Ended(caller, nil)
 			}
-			if errors.Is(context.Cause(wanted), errSilent) {
-				return nil, errSilent
+			if errors.Is(context.Cause(wanted), rpc.ErrSilent) {
+				return nil, rpc.ErrSilent
 			}
 		}
 		return reply, err

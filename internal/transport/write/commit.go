@@ -78,8 +78,6 @@ func (w *Writer) deliver(ctx context.Context, c rpc.Call, d *delivery) (proto.Me
 	}
 }
 
-var errMoved = status.Error(codes.Unavailable, "firestorex: the connection went silent")
-
 // attempt sends c once. Only a commit with a receipt leaves a silent connection,
 // since only its outcome can be settled whatever the abandoned attempt does.
 func (w *Writer) attempt(ctx context.Context, c rpc.Call, d *delivery) (proto.Message, error) {
@@ -88,10 +86,10 @@ func (w *Writer) attempt(ctx context.Context, c rpc.Call, d *delivery) (proto.Me
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	c.OnSilence = func() { cancel(errMoved) }
+	c.OnSilence = func() { cancel(rpc.ErrSilent) }
 	reply, err := rpc.Only(w.Next(ctx, c))
-	if err != nil && errors.Is(context.Cause(ctx), errMoved) {
-		err = errMoved
+	if err != nil && errors.Is(context.Cause(ctx), rpc.ErrSilent) {
+		err = rpc.ErrSilent
 	}
 	return reply, err
 }
