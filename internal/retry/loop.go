@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 const (
@@ -33,6 +35,7 @@ type Loop struct {
 	last       error                       // the latest failure
 	failures   int
 	suspects   int
+	cutShort   bool      // the end of an outage has cut one of its waits short
 	throttled  time.Time // when the server first said RESOURCE_EXHAUSTED
 }
 
@@ -142,16 +145,28 @@ func (l *Loop) Wait(ctx context.Context, err error) error {
 		}
 		return l.sleep(ctx, wait, nil)
 	}
-	if end := l.sleep(ctx, wait, nil); end != nil {
+	if end := l.backOff(ctx, wait, err); end != nil {
 		return end
 	}
 	// A call's first retry does not queue: its trouble may not be the others'.
 	if l.failures > 1 && Overloaded(err) {
-		if hold, over := l.policy.outage.hold(); hold > 0 {
-			return l.sleep(ctx, min(hold, l.remaining(ctx)), over)
+		if over := l.policy.outage.end(); over != nil {
+			return l.sleep(ctx, min(l.policy.outage.hold(), l.remaining(ctx)), over)
 		}
 	}
 	return nil
+}
+
+// backOff waits after err. The end of an outage cuts the wait short, but only once for
+// each call: if the call fails again, then its trouble was not the outage.
+func (l *Loop) backOff(ctx context.Context, wait time.Duration, err error) error {
+	if l.cutShort || status.Code(err) != codes.Unavailable || ServerDelay(err) > 0 {
+		return l.sleep(ctx, wait, nil)
+	}
+	start := time.Now()
+	end := l.sleep(ctx, wait, l.policy.outage.end())
+	l.cutShort = time.Since(start) < wait
+	return end
 }
 
 // next counts a failure and returns the jittered wait that follows it.

@@ -24,7 +24,7 @@ type outage struct {
 
 	mu        sync.Mutex
 	nextProbe time.Time
-	over      chan struct{} // nil while nobody is held
+	over      chan struct{} // nil while nobody waits for it
 }
 
 func (o *outage) down() bool { return o.refusals.Load() >= outageAfter }
@@ -47,21 +47,27 @@ func (o *outage) answered() {
 	o.over, o.nextProbe = nil, time.Time{}
 }
 
-// hold returns how long a retry must wait, and a channel that is closed if the
-// outage ends sooner.
-func (o *outage) hold() (time.Duration, <-chan struct{}) {
+// end returns a channel that is closed when the outage ends, or nil if there is none.
+func (o *outage) end() <-chan struct{} {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.down() {
-		return 0, nil
+		return nil
 	}
 	if o.over == nil {
 		o.over = make(chan struct{})
 	}
+	return o.over
+}
+
+// hold queues a retry during an outage, and returns how long it must wait.
+func (o *outage) hold() time.Duration {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	wait := max(time.Until(o.nextProbe), 0)
 	if wait > maxHold {
-		return maxHold + rand.N(maxHold/2), o.over
+		return maxHold + rand.N(maxHold/2)
 	}
 	o.nextProbe = time.Now().Add(wait + probeEvery)
-	return wait, o.over
+	return wait
 }

@@ -108,3 +108,23 @@ func TestIsolateLeavesBadItemsAlone(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestEndOfAnOutageCutsOneWaitOfACallShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		policy, down := retry.NewPolicy(0, nil), status.Error(codes.Unavailable, "down")
+		loop := policy.Loop()
+		for range 8 { // after which each wait is half a second or more
+			_ = loop.Wait(t.Context(), down)
+		}
+		for _, wantShort := range []bool{true, false} {
+			for !policy.Down() {
+				policy.Learn(down, 0)
+			}
+			time.AfterFunc(time.Millisecond, func() { policy.Learn(nil, 0) })
+			start := time.Now()
+			if err := loop.Wait(t.Context(), down); err != nil || (time.Since(start) == time.Millisecond) != wantShort {
+				t.Errorf("got %v after %v; want a short wait: %t", err, time.Since(start), wantShort)
+			}
+		}
+	})
+}

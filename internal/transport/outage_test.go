@@ -19,26 +19,33 @@ import (
 )
 
 func TestCallersRideOutAnOutageTogether(t *testing.T) {
-	onFakeClock(t, firestorex.Config{}, func(r *rig) {
-		refs := r.seed(100)
-		outage := r.srv.Inject(ft.Reject(codes.Unavailable).For(5 * time.Second))
-		r.ok(together(len(refs), func(i int) (err error) {
-			switch i % 4 {
-			case 0:
-				_, err = refs[i].Get(r.ctx)
-			case 1:
-				_, err = r.c.Collection("rows").Limit(3).Documents(r.ctx).GetAll()
-			case 2:
-				_, err = refs[i].Set(r.ctx, record{})
-			default:
-				err = r.c.RunTransaction(r.ctx, addTo(refs[i]))
-			}
-			return err
-		}))
-		if outage.Hits() > 600 {
-			r.Errorf("%d RPCs during the outage, want at most 600", outage.Hits())
-		}
-	})
+	t.Parallel()
+	for i := range time.Duration(5) {
+		length := 5*time.Second + i*roundTrip // which puts its end at another point between two retries
+		t.Run(length.String(), func(t *testing.T) {
+			onFakeClock(t, firestorex.Config{}, func(r *rig) {
+				refs := r.seed(100)
+				r.srv.Inject(ft.Delay(roundTrip))
+				outage, start := r.srv.Inject(ft.Reject(codes.Unavailable).For(length)), time.Now()
+				r.ok(together(len(refs), func(i int) (err error) {
+					switch i % 4 {
+					case 0:
+						_, err = refs[i].Get(r.ctx)
+					case 1:
+						_, err = r.c.Collection("rows").Limit(3).Documents(r.ctx).GetAll()
+					case 2:
+						_, err = refs[i].Set(r.ctx, record{})
+					default:
+						err = r.c.RunTransaction(r.ctx, addTo(refs[i]))
+					}
+					return err
+				}))
+				atMost(r, "RPCs during the outage", outage.Hits(), 600)
+				// One retry finds the service back, and a transaction then takes three round trips.
+				atMost(r, "time after the outage", time.Since(start)-length, 100*time.Millisecond+5*roundTrip)
+			})
+		})
+	}
 }
 
 func TestIncrementWaitsOutAKnownOutage(t *testing.T) {
