@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"cloud.google.com/go/firestore"
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"github.com/firestorex/firestorex"
 	ft "github.com/firestorex/firestorex/firestoretest"
 	"google.golang.org/grpc/codes"
@@ -212,4 +214,72 @@ func TestWriteIsToldFromThoseCloseToIt(t *testing.T) {
 		r.srv.Inject(loseCommit.RetryAfter(50 * time.Second))
 		equal(r, "stored", r.stored(r.set("c/d", 1)), 2)
 	})
+}
+
+// The first attempt lives on after its connection has broken, and applies after the client has looked for it.
+func TestWriteThatAppliesAfterTheLookIsNotRepeated(t *testing.T) {
+	t.Parallel()
+	update := func(ref *firestore.DocumentRef) error {
+		_, err := ref.Update(context.Background(), []firestore.Update{{Path: "n", Value: 1}})
+		return err
+	}
+	for name, tc := range map[string]struct {
+		exists bool
+		method ft.Method
+		late   func(*firestore.DocumentRef) error // does what the first attempt would
+		ours   func(*rig, *firestore.DocumentRef) error
+	}{
+		"set":    {exists: true, method: ft.Commit, late: setTo(1)},
+		"new":    {method: ft.Commit, late: setTo(1)},
+		"update": {exists: true, method: ft.Commit, late: update},
+		"delete": {exists: true, method: ft.Commit, late: remove},
+		"bulk": {true, ft.BatchWrite, setTo(1), func(r *rig, ref *firestore.DocumentRef) error {
+			return r.bulk(r.c.BulkWriter(r.ctx), 1, func(w *firestore.BulkWriter, _ *firestore.DocumentRef, _ int) (*firestore.BulkWriterJob, error) {
+				return w.Set(ref, record{1})
+			})[0]
+		}},
+		"UpdateDocument": {true, ft.UpdateDocument, setTo(1), func(r *rig, ref *firestore.DocumentRef) error {
+			_, err := r.c.Raw().UpdateDocument(r.ctx, &pb.UpdateDocumentRequest{Document: &pb.Document{Name: ref.Path, Fields: map[string]*pb.Value{"n": integer(1)}}})
+			return err
+		}},
+		"DeleteDocument": {true, ft.DeleteDocument, remove, func(r *rig, ref *firestore.DocumentRef) error {
+			return r.c.Raw().DeleteDocument(r.ctx, &pb.DeleteDocumentRequest{Name: ref.Path})
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, firestorex.Config{})
+			ref, other := r.c.Doc("c/d"), r.srv.Client(t).Doc("c/d")
+			if tc.exists {
+				r.set("c/d", 0)
+			}
+			r.srv.Inject(beforeCall(tc.method, 2, func() {
+				if err := errors.Join(tc.late(other), setTo(2)(other)); err != nil {
+					r.Error(err)
+				}
+			}))
+			r.srv.Inject(ft.Reject(codes.Unavailable).On(tc.method).Times(1))
+			if tc.ours == nil {
+				r.ok(tc.late(ref))
+			} else {
+				r.ok(tc.ours(r, ref))
+			}
+			equal(r, "stored", r.stored(ref), 2)
+		})
+	}
+}
+
+func TestWriteThatIsSentAgainGetsThroughToABusyDocument(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	ref, rival := r.set("c/d", 0), r.srv.Client(t).Doc("c/d")
+	var ours atomic.Int64
+	r.srv.Inject(ft.Stall(0).On(ft.Commit).If(func(call ft.Call) bool { // a rival comes just before each of our attempts
+		if commit, _ := call.Request.(*pb.CommitRequest); commit.GetWrites()[0].GetUpdate().GetFields()["n"].GetIntegerValue() == 1 {
+			_ = setTo(10 + ours.Add(1))(rival)
+		}
+		return false
+	}))
+	r.srv.Inject(dropCommit.Skip(1))
+	r.ok(setTo(1)(ref))
+	equal(r, "stored", r.stored(ref), 1)
+	equal(r, "attempts", ours.Load(), 3)
 }

@@ -129,7 +129,9 @@ func (b *batch) send(ctx context.Context, jobs []*job) error {
 	request := wire.Shallow(b.request)
 	request.Writes = make([]*pb.Write, len(jobs))
 	for i, j := range jobs {
-		request.Writes[i] = j.write
+		if request.Writes[i] = j.write; j.delivery != nil && j.delivery.guarded != nil {
+			request.Writes[i] = j.delivery.guarded[0]
+		}
 	}
 	c := b.call.With(request)
 	c.Timeout = b.loop.AttemptTimeout(ctx)
@@ -144,7 +146,7 @@ func (b *batch) send(ctx context.Context, jobs []*job) error {
 		}
 		if j.err != nil {
 			j.delivery = cmp.Or(j.delivery, &delivery{writes: []*pb.Write{j.write}})
-			j.mayRetry = j.delivery.failed(j.err, sent, b.w.Clock)
+			j.mayRetry, j.err = j.delivery.failed(j.err, sent, b.w.Clock)
 		}
 	}
 	return err

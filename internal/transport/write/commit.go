@@ -59,7 +59,8 @@ func (w *Writer) deliver(ctx context.Context, c rpc.Call, d *delivery) (proto.Me
 		if retry.Throttled(err) && len(d.writes) > 0 {
 			w.Ramps.pushBack(wire.CollectionID(wire.Target(d.writes[0])))
 		}
-		if d.failed(err, sent, w.Clock) {
+		var mayRetry bool
+		if mayRetry, err = d.failed(err, sent, w.Clock); mayRetry {
 			err = loop.Wait(ctx, err)
 		} else {
 			err = loop.Final(ctx, err)
@@ -81,6 +82,9 @@ func (w *Writer) deliver(ctx context.Context, c rpc.Call, d *delivery) (proto.Me
 // attempt sends c once. Only a commit with a receipt leaves a silent connection,
 // since only its outcome can be settled whatever the abandoned attempt does.
 func (w *Writer) attempt(ctx context.Context, c rpc.Call, d *delivery) (proto.Message, error) {
+	if d.guarded != nil {
+		c.Request = withWrites(c.Request, d.guarded)
+	}
 	if d.receipt == "" {
 		return rpc.Only(w.Next(ctx, c))
 	}
@@ -92,6 +96,20 @@ func (w *Writer) attempt(ctx context.Context, c rpc.Call, d *delivery) (proto.Me
 		err = rpc.ErrSilent
 	}
 	return reply, err
+}
+
+// withWrites returns a copy of request for writes that differ from its own only in their preconditions.
+func withWrites(request proto.Message, writes []*pb.Write) proto.Message {
+	request = wire.Shallow(request)
+	switch r := request.(type) {
+	case *pb.CommitRequest:
+		r.Writes = writes
+	case *pb.UpdateDocumentRequest:
+		r.CurrentDocument = writes[0].GetCurrentDocument()
+	case *pb.DeleteDocumentRequest:
+		r.CurrentDocument = writes[0].GetCurrentDocument()
+	}
+	return request
 }
 
 // awaitService holds back a write whose failure would leave it in doubt for

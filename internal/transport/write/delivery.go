@@ -37,11 +37,22 @@ type delivery struct {
 	sent, lost readtime.Moment
 	// checkedUntil is the server time up to which the history does not hold the writes.
 	checkedUntil time.Time
+	// guarded, unless nil, is what the next attempt sends in place of writes. See [delivery.guard].
+	guarded []*pb.Write
+	// guardFailed is set once the server has refused such an attempt for its preconditions.
+	guardFailed bool
 }
 
-// failed records that an attempt which left at sent has failed with err, and reports
-// whether another may follow.
-func (d *delivery) failed(err error, sent readtime.Moment, clock *readtime.Clock) bool {
+// errChanged stands for the failure of a precondition that the caller did not ask for.
+var errChanged = status.Error(codes.Aborted, "firestorex: a document changed while a write to it was being sent again")
+
+// failed records that an attempt which left at sent has failed with err. It reports
+// whether another may follow, and returns the failure as the caller should see it.
+func (d *delivery) failed(err error, sent readtime.Moment, clock *readtime.Clock) (mayRetry bool, _ error) {
+	if d.guarded != nil && refusesPrecondition(err) {
+		d.guarded, d.guardFailed, d.unchecked = nil, true, true
+		return true, errChanged
+	}
 	transactionOver := retry.TransactionLost(err) && (d.hasID || d.returnsAborts && d.doubt == nil)
 	if retry.Ambiguous(err) && len(d.writes) > 0 {
 		if d.doubt == nil {
@@ -53,10 +64,42 @@ func (d *delivery) failed(err error, sent readtime.Moment, clock *readtime.Clock
 		d.doubt, d.lost, d.unchecked = err, clock.Mark(), true
 		// An attempt that timed out here was not answered, and may yet be served.
 		if !d.mayResend() || retry.TimedOut(err) && !d.fenced() {
-			return false
+			return false, err
 		}
 	}
-	return !transactionOver && retry.Transient(err)
+	return !transactionOver && retry.Transient(err), err
+}
+
+// guard makes the next attempt depend on the documents still being as they are in now,
+// up to which the history does not hold the writes. An attempt whose connection broke
+// may be waiting for a lock on the server. If it applies first, the next one then fails
+// and the history is read again.
+//
+// The writes are guarded only until that has failed once, or they would never get through
+// to a busy document. The attempt that failed had queued for the same locks by then.
+func (d *delivery) guard(now State) {
+	if d.guarded = nil; d.guardFailed || d.fenced() || d.fresh != "" {
+		return
+	}
+	seen := map[string]bool{}
+	for i, w := range d.writes {
+		name := wire.Target(w)
+		doc, own := now.Docs[name], w.GetCurrentDocument()
+		if !seen[name] && (!conditional(w) || own.GetExists() && doc != nil) {
+			if d.guarded == nil {
+				d.guarded = slices.Clone(d.writes)
+			}
+			d.guarded[i] = wire.Shallow(w)
+			d.guarded[i].CurrentDocument = wire.IfUnchanged(doc.GetUpdateTime())
+		}
+		seen[name] = true
+	}
+}
+
+// refusesPrecondition reports whether err has one of the codes that a failed precondition gives.
+func refusesPrecondition(err error) bool {
+	code := status.Code(err)
+	return code == codes.AlreadyExists || code == codes.NotFound || code == codes.FailedPrecondition
 }
 
 // fenced reports whether the server itself lets only one attempt apply.
@@ -74,12 +117,7 @@ func (d *delivery) shutsOut(cause error) bool {
 	if retry.TransactionClosed(cause) {
 		return false // it may be closed because the earlier attempt is being served
 	}
-	switch status.Code(cause) {
-	case codes.AlreadyExists, codes.NotFound, codes.FailedPrecondition, codes.InvalidArgument:
-		return true
-	default:
-		return d.hasID && retry.TransactionLost(cause)
-	}
+	return refusesPrecondition(cause) || status.Code(cause) == codes.InvalidArgument || d.hasID && retry.TransactionLost(cause)
 }
 
 // provenByContent reports whether finding the writes' content stored is as good as

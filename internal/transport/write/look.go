@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// maxParallel bounds the calls that one look or one BatchWrite makes at once.
+	// maxParallel bounds the writes that one look or one BatchWrite sees to at once.
 	maxParallel = 32
 	// maxHistoryReads bounds the documents read in walking the history of one delivery.
 	maxHistoryReads = 5000
@@ -87,23 +87,27 @@ func (l *lookup) run() (err error) {
 		return nil
 	}
 
-	base, err := l.read(l.openNames(), since)
-	if err != nil {
-		return err
-	}
-	l.walk([]State{base, l.now})
-	if !l.keep(func(s *search) bool { return s.open() && s.mayBeHidden(l.now) }) {
-		return nil
+	// The versions of a document lead back from the present one. Where there is none,
+	// samples are all but sure to be needed, so they are read at once.
+	if slices.ContainsFunc(l.openNames(), func(name string) bool { return l.now.Docs[name] != nil }) {
+		base, err := l.read(l.openNames(), since)
+		if err != nil {
+			return err
+		}
+		l.walk([]State{base, l.now})
+		if !l.keep(func(s *search) bool { return s.open() && s.mayBeHidden(l.now) }) {
+			return nil
+		}
 	}
 
-	samples, err := l.sample(base.At)
+	samples, err := l.sample(since)
 	if err != nil {
 		return err
 	}
 	for _, s := range l.searches {
-		s.sampled = true
+		s.sampled = s.mayBeHidden(l.now)
 	}
-	l.walk(slices.Concat([]State{base}, samples, []State{l.now}))
+	l.walk(append(samples, l.now))
 	l.searches = nil
 	return nil
 }
@@ -151,8 +155,8 @@ func (l *lookup) walk(known []State) {
 	_ = group.Wait()
 }
 
-// sample reads the open searches' documents at moments after base, to catch one that
-// was created and has been deleted again.
+// sample reads the open searches' documents at base and at moments after it, to catch one
+// that was created and has been deleted again.
 func (l *lookup) sample(base time.Time) ([]State, error) {
 	from, to := l.now.At, base
 	for _, s := range l.searches {
@@ -162,9 +166,10 @@ func (l *lookup) sample(base time.Time) ([]State, error) {
 	}
 	names := l.openNames()
 	moments := sampleMoments(later(from, base), to, l.now.At, l.w.Policy.RoundTrip(), max(maxSampleReads/len(names), minSamples))
+	moments = slices.Insert(moments, 0, base)
 	states := make([]State, len(moments))
 	var group errgroup.Group
-	group.SetLimit(maxParallel)
+	group.SetLimit(2 * maxParallel) // enough for one round trip
 	for i, at := range moments {
 		group.Go(func() (err error) {
 			states[i], err = l.read(names, at)
@@ -218,6 +223,7 @@ func (l *lookup) conclude(s *search, err error) finding {
 		return finding{unclear: s.doubt}
 	}
 	s.unchecked, s.checkedUntil = false, l.now.At
+	s.guard(l.now)
 	return finding{sampled: s.sampled}
 }
 
