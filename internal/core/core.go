@@ -83,7 +83,7 @@ func (c *Client) Database() string { return c.database }
 func (c *Client) SDK() *firestore.Client { return c.sdk }
 
 // Raw returns the generated client, for the RPCs that have no method here:
-// listeners, listings and partitions. It adds the routing headers itself.
+// listings and partitions. It adds the routing headers itself.
 func (c *Client) Raw() *apiv1.Client { return c.transport.Generated(c.own) }
 
 // Now returns the server's time. The estimate is never ahead, so a read at it is never

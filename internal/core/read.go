@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"math"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"github.com/googleapis/gax-go/v2"
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -154,4 +157,10 @@ func (c *Client) Aggregate(ctx context.Context, parent string, q *pb.StructuredQ
 		}
 	}
 	return value, readTime, nil
+}
+
+// Listen opens a listener's stream, whose documents may come packed. See [ReadOptions].
+func (c *Client) Listen(ctx context.Context) (pb.Firestore_ListenClient, error) {
+	// These options replace the generated client's own, which lift gRPC's limit on the size of a reply.
+	return c.Raw().Listen(ctx, gax.WithGRPCOptions(rpc.PackedReplies{}, grpc.MaxCallRecvMsgSize(math.MaxInt32)))
 }

@@ -10,6 +10,8 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"github.com/firestorex/firestorex"
 	ft "github.com/firestorex/firestorex/firestoretest"
+	"github.com/firestorex/firestorex/internal/core"
+	"github.com/firestorex/firestorex/internal/wire"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -186,4 +188,20 @@ func TestPermanentErrorsPassAtOnce(t *testing.T) {
 		_, err = r.c.Doc("c/d").Set(r.ctx, record{})
 		r.code(err, codes.PermissionDenied)
 	}), "[BatchGetDocuments Commit]")
+}
+
+func TestTheLibrarysListenerGetsPackedDocuments(t *testing.T) {
+	r := newRig(t, firestorex.Config{})
+	inner, err := core.Of(r.c)
+	r.ok(err)
+	stream, err := inner.Listen(r.ctx)
+	r.ok(err)
+	documents := &pb.Target_Documents{Documents: &pb.Target_DocumentsTarget{Documents: []string{r.set("c/d", 1).Path}}}
+	r.ok(stream.Send(&pb.ListenRequest{Database: r.c.Database(), TargetChange: &pb.ListenRequest_AddTarget{AddTarget: &pb.Target{TargetId: 1, TargetType: documents}}}))
+	var reply *pb.ListenResponse
+	for reply.GetDocumentChange() == nil {
+		reply, err = stream.Recv()
+		r.ok(err)
+	}
+	equal(r, "packed", wire.IsPacked(reply.GetDocumentChange().GetDocument()), true)
 }

@@ -123,7 +123,11 @@ func (p *Pool) OpenDuplex(ctx context.Context, desc *grpc.StreamDesc, path strin
 	if onSilence != nil {
 		s.stopSilence = context.AfterFunc(l.alive.Load().Context, onSilence)
 	}
-	stream, err := s.open(ctx, desc, path, slices.Clip(options))
+	options = slices.Clip(options)
+	if !l.intercepted && slices.ContainsFunc(options, func(o grpc.CallOption) bool { return o == rpc.PackedReplies{} }) {
+		options = append(options, packedDocuments)
+	}
+	stream, err := s.open(ctx, desc, path, options)
 	return stream, &l.Link, err
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -16,6 +17,7 @@ import (
 const (
 	foundField, getTimeField              protowire.Number = 1, 4 // BatchGetDocumentsResponse
 	documentField, queryTimeField         protowire.Number = 1, 3 // RunQueryResponse
+	changeField, changedField             protowire.Number = 3, 1 // ListenResponse, and its DocumentChange
 	nameField, createdField, updatedField protowire.Number = 1, 3, 4
 	secondsField, nanosField              protowire.Number = 1, 2
 )
@@ -37,7 +39,7 @@ type packedRow struct {
 }
 
 // UnmarshalPacked is proto.Unmarshal into an empty reply, except that the document of
-// a get or a query is left packed. The reply keeps b, which must never change.
+// a get, a query or a listener is left packed. The reply keeps b, which must never change.
 func UnmarshalPacked(b []byte, reply proto.Message) error {
 	switch reply := reply.(type) {
 	case *pb.BatchGetDocumentsResponse:
@@ -51,9 +53,36 @@ func UnmarshalPacked(b []byte, reply proto.Message) error {
 			reply.Document, reply.ReadTime = &row.doc, &row.read
 			return nil
 		}
+	case *pb.ListenResponse:
+		if change := parseChange(b); change != nil {
+			reply.ResponseType = &pb.ListenResponse_DocumentChange{DocumentChange: change}
+			return nil
+		}
 	}
 	return proto.Unmarshal(b, reply)
 }
+
+// parseChange reads a listener's reply that holds a changed document and then its
+// targets. It returns nil for any other.
+func parseChange(b []byte) *pb.DocumentChange {
+	reply := wire.NewReader(b)
+	number, _, _, content := reply.Next()
+	if number != changeField || len(reply.Rest()) > 0 {
+		return nil
+	}
+	fields := wire.NewReader(content)
+	number, layout, _, doc := fields.Next()
+	row, change := new(packedRow), &pb.DocumentChange{}
+	if number != changedField || layout != protowire.BytesType || !row.parseDocument(doc) ||
+		proto.Unmarshal(fields.Rest(), change) != nil || change.GetDocument() != nil {
+		return nil
+	}
+	change.Document = &row.doc
+	return change
+}
+
+// PackedReplies is the call option that does for a listener what [Call.Packed] does for a call.
+type PackedReplies struct{ grpc.EmptyCallOption }
 
 // parse reads a reply that holds a document, a read time and nothing else. It
 // reports false for any other, which is rare enough to be decoded in full.
