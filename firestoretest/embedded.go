@@ -13,6 +13,7 @@ import (
 
 	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/memstore"
+	"github.com/firestorex/firestorex/internal/memstore/load"
 )
 
 // Load holds the limits of the load model, in writes a second of the server's
@@ -24,12 +25,12 @@ import (
 //
 // The defaults are Google's published guidance. The model compares designs; it
 // does not predict production's throughput.
-type Load = memstore.Load
+type Load = load.Limits
 
 // LoadStats counts the commits that the load model refused, by cause
 // (HotDocument, SequentialIndex, ColdCollection), and the deleted index entries
 // that queries scanned past (SteppedOver).
-type LoadStats = memstore.LoadStats
+type LoadStats = load.Stats
 
 // LoadStats returns the load model's counts so far. They are zero without
 // [Options.Load].

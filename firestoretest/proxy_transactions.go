@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/firestorex/firestorex/internal/memstore"
+	"github.com/firestorex/firestorex/internal/memstore/txn"
 )
 
 // An emulator expires transactions by its own clock, which a test cannot move.
@@ -68,7 +68,7 @@ func (p *proxy) forwardBegin(c rpc) error {
 func (p *proxy) clockMoved() {
 	now := p.clock.now()
 	p.rollBackIf(func(t transactionTimes) bool {
-		return now.Sub(t.lastUsed) >= memstore.TransactionIdleLimit || now.Sub(t.began) >= memstore.TransactionTotalLimit
+		return now.Sub(t.lastUsed) >= txn.IdleLimit || now.Sub(t.began) >= txn.TotalLimit
 	})
 }
 

@@ -2,16 +2,21 @@ package memstore
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/firestorex/firestorex/internal/errs"
+	"github.com/firestorex/firestorex/internal/memstore/clock"
+	"github.com/firestorex/firestorex/internal/memstore/txn"
+	"github.com/firestorex/firestorex/internal/memstore/write"
 )
 
 // Commit implements [pb.FirestoreServer].
 func (s *Store) Commit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitResponse, error) {
-	writes, err := parseWrites(req, req.Database, req.Writes)
+	writes, err := parseRequest(req, req.Database, req.Writes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	arrived := s.arrive(writes)
@@ -24,35 +29,35 @@ func (s *Store) Commit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitRe
 		}
 		return s.commit(ctx, nil, writes, arrived)
 	}
-	tx, txErr := s.use(req.Database, req.Transaction)
+	tx, txErr := s.transactions.Use(req.Database, req.Transaction)
 	if txErr != nil {
 		return nil, txErr
 	}
-	if err == nil && tx.readOnly && len(writes) > 0 {
-		err = invalid("Cannot modify entities in a read-only transaction.")
+	if err == nil && tx.ReadOnly && len(writes) > 0 {
+		err = errs.Invalid("Cannot modify entities in a read-only transaction.")
 	}
 	if err != nil {
-		s.end(tx, failed)
+		s.transactions.EndCommit(tx, err)
 		return nil, err
 	}
 	res, err := s.commit(ctx, tx, writes, arrived)
-	s.end(tx, stateAfterCommit(err))
+	s.transactions.EndCommit(tx, err)
 	return res, err
 }
 
 // BatchWrite implements [pb.FirestoreServer]. One malformed write fails the
 // whole request; otherwise each is a commit of its own.
 func (s *Store) BatchWrite(ctx context.Context, req *pb.BatchWriteRequest) (*pb.BatchWriteResponse, error) {
-	writes, err := parseWrites(req, req.Database, req.Writes)
+	writes, err := parseRequest(req, req.Database, req.Writes)
 	if err != nil {
 		return nil, err
 	}
 	seen := make(map[string]bool, len(writes))
 	for _, w := range writes {
-		if seen[w.name] {
-			return nil, invalid("The same document cannot be written more than once in a single request.")
+		if seen[w.Name] {
+			return nil, errs.Invalid("The same document cannot be written more than once in a single request.")
 		}
-		seen[w.name] = true
+		seen[w.Name] = true
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -76,36 +81,38 @@ func (s *Store) BatchWrite(ctx context.Context, req *pb.BatchWriteRequest) (*pb.
 // another gets a later server timestamp. Here it may be quicker, and then waits for
 // the next millisecond. Commits that wait together tie, as concurrent ones can in
 // production. It requires s.mu, and releases it while it waits.
-func (s *Store) arrive(writes []*write) instant {
-	earliest := s.lastServerTimestamp + millisecond
-	if s.tick() < earliest && slices.ContainsFunc(writes, (*write).setsServerTimestamp) {
+func (s *Store) arrive(writes []*write.Write) clock.Instant {
+	earliest := s.lastServerTimestamp + clock.Millisecond
+	if s.tick() < earliest && write.AnySetsServerTimestamp(writes) {
+		wait := min(s.clock.Until(earliest), time.Millisecond)
 		s.mu.Unlock()
-		time.Sleep(min(time.UnixMicro(int64(earliest)).Sub(s.now()), time.Millisecond))
+		time.Sleep(wait)
 		s.mu.Lock()
-		s.last = max(s.tick(), earliest)
+		s.tick()
+		s.clock.SkipTo(earliest)
 	}
-	return s.last
+	return s.clock.Now()
 }
 
 // commit applies writes atomically, in tx unless that is nil. It requires s.mu,
 // and releases it while it waits for locks.
-func (s *Store) commit(ctx context.Context, tx *transaction, writes []*write, arrived instant) (*pb.CommitResponse, error) {
+func (s *Store) commit(ctx context.Context, tx *txn.Transaction, writes []*write.Write, arrived clock.Instant) (*pb.CommitResponse, error) {
 	if tx == nil {
-		tx = &transaction{}
+		tx = s.transactions.NewWriter()
 	}
-	s.startLocking(tx)
-	serverTimestamp := arrived - arrived%millisecond
+	s.transactions.StartLocking(tx)
+	serverTimestamp := arrived - arrived%clock.Millisecond
 	for {
-		b, err := s.stage(writes, serverTimestamp)
+		b, err := write.Stage(writes, s.documents, s.deployed.Load(), serverTimestamp)
 		if err != nil {
 			return nil, err
 		}
-		blocker, victims := s.findConflicts(tx, b.changes)
+		blocker, victims := s.transactions.FindConflicts(tx, b.Changes)
 		if blocker == nil {
-			if err := s.load.admit(b.changes, s.deployed.Load().schema, s.last); err != nil {
+			if err := s.load.Admit(b.Changes, s.deployed.Load(), s.clock.Now()); err != nil {
 				return nil, err
 			}
-			if slices.ContainsFunc(writes, (*write).setsServerTimestamp) {
+			if write.AnySetsServerTimestamp(writes) {
 				s.lastServerTimestamp = max(s.lastServerTimestamp, serverTimestamp)
 			}
 			return s.publish(b, victims), nil
@@ -113,60 +120,59 @@ func (s *Store) commit(ctx context.Context, tx *transaction, writes []*write, ar
 		if err := s.waitForLock(ctx, tx, blocker, arrived+lockWait); err != nil {
 			return nil, err
 		}
-		if s.tick(); tx.state != active {
-			return nil, tx.state.err()
+		if s.tick(); tx.Err() != nil {
+			return nil, tx.Err()
 		}
 	}
 }
 
-// A batch is the effect that a commit would have now.
-type batch struct {
-	changes []*change
-	results []*pb.WriteResult
-	written []*version // what each write left
+// publish gives a batch its commit time and makes it visible. It aborts the victims,
+// which are transactions that have read what the batch changes.
+func (s *Store) publish(b *write.Batch, victims []*txn.Transaction) *pb.CommitResponse {
+	s.transactions.Abort(victims)
+	at := s.clock.NextCommitTime()
+	b.SetCommitTime(at)
+	for _, c := range b.Changes {
+		if c.After != c.Before {
+			s.documents.Install(c, at)
+			s.listeners.Notify(c)
+		}
+	}
+	s.documents.TrimHistory()
+	return &pb.CommitResponse{WriteResults: b.Results, CommitTime: at.Proto()}
 }
 
-func (s *Store) stage(writes []*write, requestTime instant) (*batch, error) {
-	b := &batch{}
-	byName := map[string]*change{}
-	for _, w := range writes {
-		c := byName[w.name]
-		if c == nil {
-			v := s.current(w.name)
-			c = &change{name: w.name, before: v, after: v}
-			byName[w.name], b.changes = c, append(b.changes, c)
-		}
-		values, err := w.apply(c, requestTime, s.deployed.Load().schema)
-		if err != nil {
-			return nil, err
-		}
-		b.results = append(b.results, &pb.WriteResult{TransformResults: values})
-		b.written = append(b.written, c.after)
+// parseRequest checks the size of a request, and the writes that it holds.
+func parseRequest(req proto.Message, database string, list []*pb.Write) ([]*write.Write, error) {
+	if err := checkRequestSize(req); err != nil {
+		return nil, err
 	}
-	return b, nil
+	return write.ParseAll(database, list)
 }
 
-// publish gives a batch its commit time and makes it visible.
-func (s *Store) publish(b *batch, victims []*transaction) *pb.CommitResponse {
-	for _, tx := range victims {
-		s.end(tx, wounded)
+// lockWait is how long a commit waits for locks before it gives up.
+const lockWait = 20 * clock.Second
+
+// waitForLock releases s.mu until the blocker may have ended, or the writer has.
+// It fails once the time giveUp has come.
+func (s *Store) waitForLock(ctx context.Context, writer, blocker *txn.Transaction, giveUp clock.Instant) error {
+	if s.clock.Now() >= giveUp {
+		return txn.ErrContention
 	}
-	s.last++
-	for i, v := range b.written {
-		if v == nil {
-			continue
-		}
-		if v.updated == forever {
-			v.created, v.updated = min(v.created, s.last), s.last
-		}
-		b.results[i].UpdateTime = v.updated.proto()
+	timer := time.NewTimer(time.Duration(min(giveUp, blocker.Deadline())-s.clock.Now()) * time.Microsecond)
+	defer timer.Stop()
+	moved := s.clockMoved
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	select {
+	case <-blocker.Done():
+	case <-writer.Done():
+	case <-moved:
+	case <-timer.C:
+	case <-ctx.Done():
+		return status.FromContextError(ctx.Err()).Err()
+	case <-s.closed.Done():
+		return errClosed
 	}
-	for _, c := range b.changes {
-		if c.after != c.before {
-			s.install(c, s.last)
-			s.notify(c)
-		}
-	}
-	s.trimHistory()
-	return &pb.CommitResponse{WriteResults: b.results, CommitTime: s.last.proto()}
+	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/firestorex/firestorex/internal/memstore"
+	"github.com/firestorex/firestorex/internal/memstore/load"
 )
 
 // wire is the server's side of a call whose client sends the same bytes n times.
@@ -62,7 +63,7 @@ func handle(t *testing.T, store *memstore.Store, data []byte) {
 
 // samples returns a filled store and requests of every kind for it.
 func samples(t testing.TB, n int) (*memstore.Store, []proto.Message) {
-	store := memstore.New(memstore.Options{Load: &memstore.Load{DocumentWrites: 1e9, ColdWrites: 1e9}, History: 1 << 16})
+	store := memstore.New(memstore.Options{Load: &load.Limits{DocumentWrites: 1e9, ColdWrites: 1e9}, History: 1 << 16})
 	b := &backend{FirestoreClient: direct{store: store}, t: t, ctx: t.Context(), database: "projects/p/databases/d", store: store}
 	g := generator{rand.New(rand.NewPCG(1, 0)), b}
 	for range 40 {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/memstore"
+	"github.com/firestorex/firestorex/internal/memstore/load"
 )
 
 // offer sends writes at an even rate and returns how many a second were taken in
@@ -38,12 +39,12 @@ func TestLoadModelIsOffByDefault(t *testing.T) {
 	t.Parallel()
 	b := start(t, memstore.Options{})
 	near(t, b.offer(2000, 2*time.Second, func(i int) *pb.Write { return b.set("c/a", "n", i) }), 2000)
-	equal(t, b.store.LoadStats(), memstore.LoadStats{})
+	equal(t, b.store.LoadStats(), load.Stats{})
 }
 
 func TestHotDocument(t *testing.T) {
 	t.Parallel()
-	b := start(t, memstore.Options{Load: &memstore.Load{}})
+	b := start(t, memstore.Options{Load: &load.Limits{}})
 	near(t, b.offer(10, time.Minute, func(i int) *pb.Write { return b.set("c/hot", "n", i) }), 1)
 	near(t, float64(b.store.LoadStats().HotDocument), 535)
 	b.fails(errOf(b.commit(nil, b.set("c/cool"), b.set("c/hot"))), codes.Aborted, "contention")
@@ -53,7 +54,7 @@ func TestHotDocument(t *testing.T) {
 
 func TestColdCollectionWarmsOnlyWithTraffic(t *testing.T) {
 	t.Parallel()
-	b := start(t, memstore.Options{Load: &memstore.Load{ColdWrites: 4, DocumentWrites: -1}})
+	b := start(t, memstore.Options{Load: &load.Limits{ColdWrites: 4, DocumentWrites: -1}})
 	write := func(int) *pb.Write { return b.set("c/a") }
 	near(t, b.offer(1, 10*time.Minute, write), 1)
 	for _, want := range []float64{4, 6, 9} {
@@ -61,10 +62,10 @@ func TestColdCollectionWarmsOnlyWithTraffic(t *testing.T) {
 	}
 	near(t, b.offer(10, time.Minute, func(int) *pb.Write { return b.set("d/a") }), 4)
 
-	b = start(t, memstore.Options{Load: &memstore.Load{}})
+	b = start(t, memstore.Options{Load: &load.Limits{}})
 	b.write(repeat(600, func(i int) *pb.Write { return b.set(fmt.Sprint("c/", i)) })...)
 	b.fails(errOf(b.commit(nil, b.set("c/a"))), codes.ResourceExhausted, "cold")
-	equal(t, b.store.LoadStats(), memstore.LoadStats{ColdCollection: 1})
+	equal(t, b.store.LoadStats(), load.Stats{ColdCollection: 1})
 }
 
 func TestSequentialIndex(t *testing.T) {
@@ -99,7 +100,7 @@ func TestSequentialIndex(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := start(t, memstore.Options{Load: &memstore.Load{SequentialWrites: 50, ColdWrites: -1}, Indexes: tc.spec})
+			b := start(t, memstore.Options{Load: &load.Limits{SequentialWrites: 50, ColdWrites: -1}, Indexes: tc.spec})
 			r := rand.New(rand.NewPCG(1, 0))
 			near(t, b.offer(200, 16*time.Second, func(i int) *pb.Write {
 				return b.set(fmt.Sprintf("p/%d/c/%d", i%max(tc.parents, 1), i), "shard", i%3, "m", object("at", tc.at(i, r)))
@@ -111,13 +112,13 @@ func TestSequentialIndex(t *testing.T) {
 
 func TestSequentialIndexDefault(t *testing.T) {
 	t.Parallel()
-	b := start(t, memstore.Options{Load: &memstore.Load{ColdWrites: -1}})
+	b := start(t, memstore.Options{Load: &load.Limits{ColdWrites: -1}})
 	near(t, b.offer(1000, 4*time.Second, func(i int) *pb.Write { return b.set(fmt.Sprint("c/", i), "at", i) }), 500)
 }
 
 func TestScansStepOverDeletedEntries(t *testing.T) {
 	t.Parallel()
-	b := start(t, memstore.Options{Load: &memstore.Load{}})
+	b := start(t, memstore.Options{Load: &load.Limits{}})
 	b.write(repeat(100, func(i int) *pb.Write { return b.set(fmt.Sprint("c/", i), "n", i) })...)
 	b.write(repeat(40, func(i int) *pb.Write { return b.delete(fmt.Sprint("c/", i)) })...)
 	b.write(b.set("c/40", "n", 40, "other", 1), b.delete("c/90"))

@@ -1,9 +1,12 @@
 package memstore
 
 import (
-	"slices"
+	"context"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+
+	"github.com/firestorex/firestorex/internal/memstore/clock"
+	"github.com/firestorex/firestorex/internal/memstore/query"
 )
 
 // A queryRequest is the request of RunQuery or of RunAggregationQuery.
@@ -13,44 +16,44 @@ type queryRequest interface {
 	GetExplainOptions() *pb.ExplainOptions
 }
 
-// startQuery checks a query and takes the snapshot that it reads. If the request
-// begins a transaction, startQuery sends its ID with sendID.
-func (s *Store) startQuery(req queryRequest, q *pb.StructuredQuery, aggregates []*aggregate, sendID func([]byte) error) (*scan, error) {
+// startQuery checks a query and returns its scan and read time. If the request begins
+// a transaction, startQuery sends its ID with sendID.
+func (s *Store) startQuery(req queryRequest, q *pb.StructuredQuery, aggregates []*query.Aggregate, sendID func([]byte) error) (*query.Scan, clock.Instant, error) {
 	if req.GetExplainOptions() != nil {
-		return nil, errExplain
+		return nil, 0, unsupported("Query explain")
 	}
-	p, err := s.compile(req.GetParent(), q, aggregates)
+	p, err := s.compiler.Compile(req.GetParent(), q, aggregates)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	sc, v, err := s.startScan(p, req)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	return sc, v.sendNewID(sendID)
+	return sc, v.at, v.sendNewID(sendID)
 }
 
 // RunQuery implements [pb.FirestoreServer]. Like production, it reports the
 // results that an offset skipped in a message that holds no document.
 func (s *Store) RunQuery(req *pb.RunQueryRequest, stream pb.Firestore_RunQueryServer) error {
-	sc, err := s.startQuery(req, req.GetStructuredQuery(), nil, func(id []byte) error {
+	sc, at, err := s.startQuery(req, req.GetStructuredQuery(), nil, func(id []byte) error {
 		return stream.Send(&pb.RunQueryResponse{Transaction: id})
 	})
 	if err != nil {
 		return err
 	}
-	readTime, found := sc.at.proto(), false
+	readTime, found := at.Proto(), false
 	sendSkipped := func() error {
-		return stream.Send(&pb.RunQueryResponse{ReadTime: readTime, SkippedResults: int32(sc.skipped)})
+		return stream.Send(&pb.RunQueryResponse{ReadTime: readTime, SkippedResults: int32(sc.Skipped)})
 	}
-	for doc := range sc.results() {
-		if !found && sc.skipped > 0 {
+	for doc := range sc.Results() {
+		if !found && sc.Skipped > 0 {
 			if err := sendSkipped(); err != nil {
 				return err
 			}
 		}
 		found = true
-		if err := stream.Send(&pb.RunQueryResponse{Document: doc.document(sc.projection), ReadTime: readTime}); err != nil {
+		if err := stream.Send(&pb.RunQueryResponse{Document: doc.Document(sc.Projection), ReadTime: readTime}); err != nil {
 			return err
 		}
 	}
@@ -63,27 +66,34 @@ func (s *Store) RunQuery(req *pb.RunQueryRequest, stream pb.Firestore_RunQuerySe
 // RunAggregationQuery implements [pb.FirestoreServer].
 func (s *Store) RunAggregationQuery(req *pb.RunAggregationQueryRequest, stream pb.Firestore_RunAggregationQueryServer) error {
 	q := req.GetStructuredAggregationQuery()
-	aggregates, err := parseAggregations(q.GetAggregations())
+	aggregates, err := query.ParseAggregations(q.GetAggregations())
 	if err != nil {
 		return err
 	}
-	sc, err := s.startQuery(req, q.GetStructuredQuery(), aggregates, func(id []byte) error {
+	sc, at, err := s.startQuery(req, q.GetStructuredQuery(), aggregates, func(id []byte) error {
 		return stream.Send(&pb.RunAggregationQueryResponse{Transaction: id})
 	})
 	if err != nil {
 		return err
 	}
-	for doc := range sc.results() {
-		for _, a := range aggregates {
-			a.add(doc)
-		}
-		if !slices.ContainsFunc(aggregates, (*aggregate).wantsMore) {
-			break
-		}
+	result := &pb.AggregationResult{AggregateFields: sc.Aggregate(aggregates)}
+	return stream.Send(&pb.RunAggregationQueryResponse{Result: result, ReadTime: at.Proto()})
+}
+
+// ExecutePipeline answers UNIMPLEMENTED.
+func (*Store) ExecutePipeline(*pb.ExecutePipelineRequest, pb.Firestore_ExecutePipelineServer) error {
+	return unsupported("Running a pipeline")
+}
+
+// PartitionQuery implements [pb.FirestoreServer].
+func (s *Store) PartitionQuery(_ context.Context, req *pb.PartitionQueryRequest) (*pb.PartitionQueryResponse, error) {
+	p, err := s.compiler.CompilePartitionQuery(req)
+	if err != nil {
+		return nil, err
 	}
-	result := &pb.AggregationResult{AggregateFields: fields{}}
-	for _, a := range aggregates {
-		result.AggregateFields[a.alias] = a.value()
+	sc, _, err := s.startScan(p, req)
+	if err != nil {
+		return nil, err
 	}
-	return stream.Send(&pb.RunAggregationQueryResponse{Result: result, ReadTime: sc.at.proto()})
+	return sc.Partition(req)
 }

@@ -8,6 +8,13 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/firestorex/firestorex/internal/memstore/clock"
+	"github.com/firestorex/firestorex/internal/memstore/query"
+	"github.com/firestorex/firestorex/internal/memstore/resource"
+	"github.com/firestorex/firestorex/internal/memstore/storage"
+	"github.com/firestorex/firestorex/internal/memstore/txn"
+	"github.com/firestorex/firestorex/internal/memstore/value"
 )
 
 // A readRequest may also name a transaction, or ask for a new one.
@@ -18,9 +25,9 @@ type readRequest interface {
 
 // A view is the snapshot that a request reads.
 type view struct {
-	at    instant
-	tx    *transaction // nil outside a transaction
-	began bool         // this request began tx
+	at    clock.Instant
+	tx    *txn.Transaction // nil outside a transaction
+	began bool             // this request began tx
 }
 
 // read calls f, holding s.mu, with the view that req selects.
@@ -35,7 +42,7 @@ func (s *Store) read(database string, req readRequest, f func(view) error) (view
 		return v, err
 	}
 	if err = f(v); err != nil && v.began {
-		s.end(v.tx, rolledBack)
+		_ = s.transactions.Rollback(database, v.tx.ID()) // it fails only after a commit
 	}
 	return v, err
 }
@@ -43,31 +50,17 @@ func (s *Store) read(database string, req readRequest, f func(view) error) (view
 func (s *Store) selectView(database string, req readRequest) (v view, err error) {
 	v.at = s.tick()
 	if r, ok := req.(interface{ GetTransaction() []byte }); ok && r.GetTransaction() != nil {
-		v.tx, err = s.use(database, r.GetTransaction())
+		v.tx, err = s.transactions.Use(database, r.GetTransaction())
 	} else if r, ok := req.(interface{ GetNewTransaction() *pb.TransactionOptions }); ok && r.GetNewTransaction() != nil {
 		v.began = true
-		v.tx, err = s.begin(database, r.GetNewTransaction(), r.GetNewTransaction().GetReadWrite() == nil)
+		v.tx, err = s.transactions.Begin(database, r.GetNewTransaction(), r.GetNewTransaction().GetReadWrite() == nil)
 	} else if req.GetReadTime() != nil {
-		v.at, err = s.checkReadTime(req.GetReadTime())
+		v.at, err = s.documents.CheckReadTime(req.GetReadTime())
 	}
-	if v.tx != nil && v.tx.readOnly {
-		v.at = v.tx.snapshot
+	if v.tx != nil && v.tx.ReadOnly {
+		v.at = v.tx.Snapshot
 	}
 	return v, err
-}
-
-func (s *Store) checkReadTime(t *timestamppb.Timestamp) (instant, error) {
-	if err := checkMicroseconds("read_time", t); err != nil {
-		return 0, err
-	}
-	switch at := instantOf(t); {
-	case at > s.last:
-		return 0, invalid("The requested 'read_time' cannot be in the future.")
-	case at < s.last-readWindow:
-		return 0, errTooOld
-	default:
-		return at, nil
-	}
 }
 
 // sendNewID sends the ID of the transaction that the request began, if it began
@@ -77,16 +70,16 @@ func (v view) sendNewID(send func(id []byte) error) error {
 	if !v.began {
 		return nil
 	}
-	return send(v.tx.id.bytes())
+	return send(v.tx.ID())
 }
 
 // get reads documents by name. Those that are missing are nil.
-func (s *Store) get(database string, req readRequest, names ...string) ([]*version, view, error) {
-	found := make([]*version, len(names))
+func (s *Store) get(database string, req readRequest, names ...string) ([]*storage.Version, view, error) {
+	found := make([]*storage.Version, len(names))
 	v, err := s.read(database, req, func(v view) (err error) {
 		for i, name := range names {
-			s.lockDocument(v.tx, name)
-			if found[i], err = s.versionAt(name, v.at); err != nil {
+			s.transactions.LockDocument(v.tx, name)
+			if found[i], err = s.documents.VersionAt(name, v.at); err != nil {
 				return err
 			}
 		}
@@ -96,9 +89,11 @@ func (s *Store) get(database string, req readRequest, names ...string) ([]*versi
 }
 
 // startScan binds p to the view that req selects.
-func (s *Store) startScan(p *plan, req readRequest) (sc *scan, v view, err error) {
-	v, err = s.read(p.group.database, req, func(v view) (err error) {
-		sc, err = s.scan(p, v)
+func (s *Store) startScan(p *query.Plan, req readRequest) (sc *query.Scan, v view, err error) {
+	v, err = s.read(p.Database(), req, func(v view) (err error) {
+		if sc, err = p.Scan(s.documents, v.at); err == nil {
+			s.transactions.LockRange(v.tx, p.AffectedBy)
+		}
 		return err
 	})
 	return sc, v, err
@@ -106,32 +101,32 @@ func (s *Store) startScan(p *plan, req readRequest) (sc *scan, v view, err error
 
 // GetDocument implements [pb.FirestoreServer].
 func (s *Store) GetDocument(_ context.Context, req *pb.GetDocumentRequest) (*pb.Document, error) {
-	r, err := parseDocument(req.Name)
+	r, err := resource.ParseDocument(req.Name)
 	if err != nil {
 		return nil, err
 	}
-	m, err := parseMask(req.Mask, parseFieldPath)
+	m, err := value.ParseMask(req.Mask, value.ParsePath)
 	if err != nil {
 		return nil, err
 	}
-	found, _, err := s.get(r.database, req, req.Name)
+	found, _, err := s.get(r.Database, req, req.Name)
 	if err != nil {
 		return nil, err
 	}
 	if found[0] == nil {
 		return nil, status.Errorf(codes.NotFound, "Document %q not found.", req.Name)
 	}
-	return found[0].document(m), nil
+	return found[0].Document(m), nil
 }
 
 // BatchGetDocuments implements [pb.FirestoreServer]. It answers once for each
 // distinct name.
 func (s *Store) BatchGetDocuments(req *pb.BatchGetDocumentsRequest, stream pb.Firestore_BatchGetDocumentsServer) error {
-	names, err := distinctDocuments(req.Database, req.Documents)
+	names, err := resource.DistinctDocuments(req.Database, req.Documents)
 	if err != nil {
 		return err
 	}
-	m, err := parseMask(req.Mask, parseFieldPath)
+	m, err := value.ParseMask(req.Mask, value.ParsePath)
 	if err != nil {
 		return err
 	}
@@ -143,28 +138,13 @@ func (s *Store) BatchGetDocuments(req *pb.BatchGetDocumentsRequest, stream pb.Fi
 		return stream.Send(&pb.BatchGetDocumentsResponse{Transaction: id})
 	})
 	for i := 0; err == nil && i < len(names); i++ {
-		res := &pb.BatchGetDocumentsResponse{ReadTime: v.at.proto()}
+		res := &pb.BatchGetDocumentsResponse{ReadTime: v.at.Proto()}
 		if found[i] == nil {
 			res.Result = &pb.BatchGetDocumentsResponse_Missing{Missing: names[i]}
 		} else {
-			res.Result = &pb.BatchGetDocumentsResponse_Found{Found: found[i].document(m)}
+			res.Result = &pb.BatchGetDocumentsResponse_Found{Found: found[i].Document(m)}
 		}
 		err = stream.Send(res)
 	}
 	return err
-}
-
-// distinctDocuments checks names and returns them without repeats.
-func distinctDocuments(database string, names []string) ([]string, error) {
-	var distinct []string
-	seen := map[string]bool{}
-	for _, name := range names {
-		if err := checkDocumentIn(database, name); err != nil {
-			return nil, err
-		}
-		if !seen[name] {
-			seen[name], distinct = true, append(distinct, name)
-		}
-	}
-	return distinct, checkDatabase(database)
 }

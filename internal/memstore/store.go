@@ -1,29 +1,6 @@
-// Package memstore is an in-memory Firestore, to be served over gRPC.
-//
-// A document is a list of immutable versions. A query is compiled to ranges of
-// ordered indexes, which are built on first use and hold order-preserving keys.
-// One mutex guards all state; a query holds it only to clone its indexes, so
-// scanning and streaming never block a writer.
-//
-// The files, by job:
-//
-//   - Values and names: values, bson, decimal, keys, fieldpath, names.
-//   - Storage: store, version, history, index.
-//   - Writes: write, transform, commit, documents, streams, fixtures, ttl.
-//   - Transactions: transaction, locks.
-//   - Compiling a query: plan, filter, condition, nearest.
-//   - Reads: read, query, scan, aggregate, enterprise, list, partition.
-//   - Listeners: listen, target.
-//   - The indexes that production would have: deploy, schema.
-//   - The load model: load, sequential.
-//
-// The package shares no ordering or validation code with the client library, so
-// that a mistake in one cannot be confirmed by the other. It does share the rules
-// on which indexes a query requires, in package indexplan.
 package memstore
 
 import (
-	"cmp"
 	"context"
 	"math/rand/v2"
 	"sync"
@@ -31,12 +8,15 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/firestorex/firestorex/indexes"
+	"github.com/firestorex/firestorex/internal/memstore/clock"
+	"github.com/firestorex/firestorex/internal/memstore/listen"
+	"github.com/firestorex/firestorex/internal/memstore/load"
+	"github.com/firestorex/firestorex/internal/memstore/query"
+	"github.com/firestorex/firestorex/internal/memstore/schema"
+	"github.com/firestorex/firestorex/internal/memstore/storage"
+	"github.com/firestorex/firestorex/internal/memstore/txn"
 )
 
 // Options configure a [Store]. The zero value is ready to use.
@@ -45,7 +25,7 @@ type Options struct {
 	// call [Store.ClockMoved].
 	Now func() time.Time
 	// Load turns the load model on.
-	Load *Load
+	Load *load.Limits
 	// Indexes are the composite indexes, exemptions and TTL policies of every
 	// database in the store.
 	Indexes indexes.Spec
@@ -71,61 +51,64 @@ type Options struct {
 type Store struct {
 	pb.UnimplementedFirestoreServer
 
-	now            func() time.Time
-	requireIndexes bool
-	enterprise     bool
-	seed           uint64
-	ttlDelay       instant
-	deployed       atomic.Pointer[deployment]
-	shuffles       atomic.Uint64 // how many queries have been shuffled
-	load           *loadModel    // nil when off
-	instance       uint64        // tells this store's IDs and tokens from another's
-	closed         context.Context
-	close          context.CancelFunc
+	enterprise bool
+	ttlDelay   clock.Instant
+	deployed   atomic.Pointer[schema.Schema]
+	compiler   *query.Compiler
+	closed     context.Context
+	close      context.CancelFunc
 
 	mu                  sync.Mutex
-	last                instant       // the latest time read at or committed at
-	lastServerTimestamp instant       // the latest that a commit has stored
+	clock               *clock.Clock
+	documents           *storage.Documents
+	transactions        *txn.Manager
+	listeners           *listen.Hub
+	load                *load.Model
+	lastServerTimestamp clock.Instant // the latest that a commit has stored
+	lastSweep           clock.Instant // when tick last dropped what had expired
 	ttlTimer            *time.Timer   // nil without a TTL policy
-	lastSweep           instant       // when tick last dropped what had expired
-	moved               chan struct{} // closed and replaced when the clock jumps
-	groups              map[groupKey]*group
-	history             history
-	serial              uint64 // numbers transactions and their ages
-	open                map[txID]*transaction
-	ended               *simplelru.LRU[txID, *transaction]
-	locks               lockTable
-	listeners           map[*listener]struct{}
+	clockMoved          chan struct{} // closed and replaced when the clock jumps
 }
 
 // New returns an empty store. The caller must close it.
 func New(opts Options) *Store {
+	if opts.Now == nil {
+		opts.Now = time.Now
+	}
 	s := &Store{
-		now:            opts.Now,
-		requireIndexes: opts.RequireIndexes && !opts.Enterprise,
-		enterprise:     opts.Enterprise,
-		seed:           opts.Seed,
-		ttlDelay:       instant(opts.TTLDelay.Microseconds()),
-		instance:       rand.Uint64(),
-		moved:          make(chan struct{}),
-		groups:         map[groupKey]*group{},
-		history:        history{budget: cmp.Or(opts.History, defaultHistory)},
-		open:           map[txID]*transaction{},
-		ended:          newLRU[txID, *transaction](endedTransactions),
-		locks:          lockTable{documents: map[string]holders{}, ranges: holders{}},
-		listeners:      map[*listener]struct{}{},
-	}
-	if s.now == nil {
-		s.now = time.Now
-	}
-	if opts.Load != nil {
-		s.load = newLoadModel(*opts.Load)
+		enterprise: opts.Enterprise,
+		ttlDelay:   clock.Instant(opts.TTLDelay.Microseconds()),
+		clock:      clock.New(opts.Now),
+		load:       load.New(opts.Load),
+		clockMoved: make(chan struct{}),
 	}
 	s.closed, s.close = context.WithCancel(context.Background())
-	s.deployed.Store(&deployment{})
-	s.DeployIndexes(opts.Indexes)
+	s.deployed.Store(schema.New(opts.Indexes))
+	s.compiler = &query.Compiler{
+		Deployed:       s.deployed.Load,
+		RequireIndexes: opts.RequireIndexes && !opts.Enterprise,
+		Enterprise:     opts.Enterprise,
+		Seed:           opts.Seed,
+	}
+	instance := rand.Uint64() // tells this store's transaction IDs and resume tokens from another's
+	s.documents = storage.New(s.clock, opts.History, s.load.SteppedOverCounter())
+	s.transactions = txn.NewManager(s.clock, s.documents, instance, opts.Enterprise)
+	s.listeners = listen.NewHub(s.documents, s.compiler, instance, s.locked)
+	s.locked(func(clock.Instant) { s.scheduleTTL() })
 	return s
 }
+
+// DeployIndexes adds indexes, exemptions and TTL policies to those that the store
+// has, as merging them into an index file and deploying that would.
+func (s *Store) DeployIndexes(specs ...indexes.Spec) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.deployed.Store(s.deployed.Load().With(specs...))
+	s.scheduleTTL()
+}
+
+// LoadStats returns the load model's counts so far.
+func (s *Store) LoadStats() load.Stats { return s.load.Stats() }
 
 // Close ends lock waits and open Listen and Write streams with UNAVAILABLE.
 func (s *Store) Close() {
@@ -144,52 +127,25 @@ func (s *Store) ClockMoved() {
 	defer s.mu.Unlock()
 	s.tick()
 	s.deleteExpired()
-	close(s.moved)
-	s.moved = make(chan struct{})
+	close(s.clockMoved)
+	s.clockMoved = make(chan struct{})
 }
 
-// An instant is a time in microseconds since 1970, the service's precision.
-type instant int64
-
-const (
-	millisecond instant = 1000
-	second              = 1000 * millisecond
-	minute              = 60 * second
-	hour                = 60 * minute
-)
-
-func instantOf(t *timestamppb.Timestamp) instant { return instant(t.AsTime().UnixMicro()) }
-
-func (t instant) proto() *timestamppb.Timestamp { return timestamppb.New(time.UnixMicro(int64(t))) }
-
-// tick returns the present time, which never runs backwards. Every later commit
-// gets a greater time, so what is read at this one never changes. Now and then tick
-// also drops expired transactions, old versions and unused indexes. It requires s.mu.
-func (s *Store) tick() instant {
-	s.last = max(s.last, instant(s.now().UnixMicro()))
-	if s.last-s.lastSweep >= 10*second {
-		s.lastSweep = s.last
-		s.sweepTransactions()
-		s.trimHistory()
-		s.sweepGroups()
+// tick reads the clock and returns the present time. Now and then it also drops
+// expired transactions, old versions and unused indexes. It requires s.mu.
+func (s *Store) tick() clock.Instant {
+	now := s.clock.Tick()
+	if now-s.lastSweep >= 10*clock.Second {
+		s.lastSweep = now
+		s.transactions.Sweep()
+		s.documents.Sweep()
 	}
-	return s.last
+	return now
 }
 
-var errClosed = status.Error(codes.Unavailable, "The server is shutting down.")
-
-func invalid(format string, args ...any) error {
-	return status.Errorf(codes.InvalidArgument, format, args...)
-}
-
-func newLRU[K comparable, V any](size int) *simplelru.LRU[K, V] {
-	c, _ := simplelru.NewLRU[K, V](size, nil) // fails only for a size below 1
-	return c
-}
-
-// locked calls f holding s.mu.
-func (s *Store) locked(f func()) {
+// locked calls f with the present time, holding s.mu.
+func (s *Store) locked(f func(now clock.Instant)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f()
+	f(s.tick())
 }

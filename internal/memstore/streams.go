@@ -8,6 +8,9 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/status"
+
+	"github.com/firestorex/firestorex/internal/errs"
+	"github.com/firestorex/firestorex/internal/memstore/resource"
 )
 
 // serve passes each request of a stream to handle, and calls woken, if there is
@@ -58,13 +61,13 @@ func (s *Store) Write(stream pb.Firestore_WriteServer) error {
 		res := &pb.WriteResponse{StreamToken: strconv.AppendInt(nil, int64(replies), 10)}
 		switch replies++; {
 		case req.StreamId != "" && database == "":
-			return errResumeWrite
+			return unsupported("Resuming a Write stream")
 		case database == "":
-			if err := checkDatabase(req.Database); err != nil {
+			if err := resource.CheckDatabase(req.Database); err != nil {
 				return err
 			}
 			if len(req.Writes) > 0 {
-				return invalid("The first request of a stream must have no writes.")
+				return errs.Invalid("The first request of a stream must have no writes.")
 			}
 			database, res.StreamId = req.Database, "0"
 		case len(req.Writes) == 0: // only acknowledges earlier replies
@@ -78,4 +81,11 @@ func (s *Store) Write(stream pb.Firestore_WriteServer) error {
 		}
 		return stream.Send(res)
 	}, nil, nil)
+}
+
+// Listen implements [pb.FirestoreServer].
+func (s *Store) Listen(stream pb.Firestore_ListenServer) error {
+	l := s.listeners.Open(stream.Send)
+	defer l.Close()
+	return serve(stream.Context(), s, stream.Recv, l.Handle, l.Changed(), l.SendSnapshot)
 }

@@ -1,9 +1,12 @@
 package memstore
 
 import (
-	"maps"
 	"slices"
 	"time"
+
+	"github.com/firestorex/firestorex/internal/memstore/storage"
+	"github.com/firestorex/firestorex/internal/memstore/value"
+	"github.com/firestorex/firestorex/internal/memstore/write"
 )
 
 // ttlInterval is how often expired documents are deleted while the clock is not
@@ -13,7 +16,7 @@ const ttlInterval = time.Minute
 // scheduleTTL starts the timer that deletes expired documents, once there is a
 // TTL policy. It requires s.mu.
 func (s *Store) scheduleTTL() {
-	if s.ttlTimer != nil || s.closed.Err() != nil || !s.deployed.Load().schema.hasTTL() {
+	if s.ttlTimer != nil || s.closed.Err() != nil || !s.deployed.Load().HasTTL() {
 		return
 	}
 	s.ttlTimer = time.AfterFunc(ttlInterval, func() {
@@ -29,17 +32,15 @@ func (s *Store) scheduleTTL() {
 // deleteExpired deletes the documents whose TTL field is at least Options.TTLDelay
 // old. One that a transaction has locked is left for the next time. It requires s.mu.
 func (s *Store) deleteExpired() {
-	sch := s.deployed.Load().schema
-	if !sch.hasTTL() {
+	sch := s.deployed.Load()
+	if !sch.HasTTL() {
 		return
 	}
-	for _, key := range slices.Collect(maps.Keys(s.groups)) {
-		for _, name := range s.expiredIn(key, sch[key.id].ttlField) {
-			deletion := []*change{{name: name, before: s.current(name)}}
-			writer := &transaction{}
-			s.startLocking(writer)
-			if blocker, victims := s.findConflicts(writer, deletion); blocker == nil {
-				s.publish(&batch{changes: deletion}, victims)
+	for _, key := range s.documents.GroupKeys() {
+		for _, name := range s.expiredIn(key, sch.TtlField(key.Id)) {
+			deletion := []*storage.Change{{Name: name, Before: s.documents.Current(name)}}
+			if blocker, victims := s.transactions.FindConflicts(s.transactions.NewWriter(), deletion); blocker == nil {
+				s.publish(&write.Batch{Changes: deletion}, victims)
 			}
 		}
 	}
@@ -47,21 +48,17 @@ func (s *Store) deleteExpired() {
 
 // expiredIn returns the names of a group's expired documents. Only a timestamp
 // expires a document, or on the Enterprise edition an array that holds one.
-func (s *Store) expiredIn(key groupKey, ttlField fieldPath) (names []string) {
+func (s *Store) expiredIn(key storage.GroupKey, ttlField value.Path) (names []string) {
 	if ttlField == nil {
 		return nil
 	}
-	kinds := []columnKind{byValue}
+	kinds := []storage.ColumnKind{storage.ByValue}
 	if s.enterprise {
-		kinds = append(kinds, byElement)
+		kinds = append(kinds, storage.ByElement)
 	}
-	due := condition{op: opLessOrEqual, operands: []string{keyOf(timestampValue(s.last - s.ttlDelay))}}.span(false)
+	due := value.TimestampsUpTo(s.clock.Now() - s.ttlDelay)
 	for _, kind := range kinds {
-		ix := s.index(key, []column{{kind: kind, path: ttlField}, {path: namePath}})
-		ix.live.AscendRange(entry{key: due.lo}, entry{key: due.hi}, func(e entry) bool {
-			names = append(names, e.name)
-			return true
-		})
+		names = append(names, s.documents.CurrentNames(key, []storage.Column{{Kind: kind, Path: ttlField}, {Path: value.NamePath}}, due)...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)

@@ -1,0 +1,63 @@
+package schema
+
+import (
+	"slices"
+
+	"github.com/firestorex/firestorex/internal/errs"
+	"github.com/firestorex/firestorex/internal/memstore/storage"
+	"github.com/firestorex/firestorex/internal/memstore/value"
+)
+
+const maxIndexEntries = 40_000
+
+// CheckEntries counts two entries for each field and for each distinct array
+// element, which is what production was seen to do.
+func (s *Schema) CheckEntries(name string, f value.Fields) error {
+	entries := 0
+	for _, v := range s.groups[storage.GroupOf(name).Id].indexedFields(f) {
+		entries += 2
+		if elements := v.GetArrayValue().GetValues(); len(elements) > 0 {
+			entries += 2 * len(value.KeySet(elements))
+		}
+	}
+	if entries > maxIndexEntries {
+		return errs.Invalid("too many index entries for entity %s", name)
+	}
+	return nil
+}
+
+// An AddedEntry is a key that a write adds to one of production's indexes. Entries
+// of a composite index that differ in an earlier column lie far apart in it, so
+// they count as entries of different indexes.
+type AddedEntry struct{ Index, Key string }
+
+// AddedEntries returns the index entries that a change creates.
+func (s *Schema) AddedEntries(c *storage.Change) []AddedEntry {
+	if c.After == nil || c.After == c.Before {
+		return nil
+	}
+	group := storage.GroupOf(c.Name)
+	g := s.groups[group.Id]
+	all := slices.Clone(g.composites)
+	for path, v := range g.indexedFields(c.After.Fields()) {
+		if v.GetMapValue() == nil && v.GetArrayValue() == nil {
+			all = append(all, []storage.Column{{Kind: storage.ByParent}, {Path: slices.Clone(path)}})
+		}
+	}
+	var added []AddedEntry
+	for _, columns := range all {
+		keys := storage.EntryKeys(columns, c.After)
+		if len(keys) == 0 || slices.Equal(keys, storage.EntryKeys(columns, c.Before)) {
+			continue
+		}
+		index := group.Database + "/" + group.Id + "/" + storage.IndexID(columns)
+		for _, col := range columns {
+			key := col.Keys(c.After)[0]
+			if col.Kind == storage.ByValue {
+				added = append(added, AddedEntry{index, key})
+			}
+			index += key
+		}
+	}
+	return added
+}
