@@ -89,6 +89,7 @@ func (b *backend) valueEdges() []edge {
 		{"field path too long", put(x(800), object(x(800), 1)), refused},
 		{"most index entries", put("a", integers(19_999)), accepted},
 		{"too many index entries", put("a", integers(20_000)), refused},
+		{"repeated elements count once", put("a", array(repeat(20_000, func(i int) any { return i % 19_999 })...)), accepted},
 		{"largest vector", put("a", dimensions(2048)), accepted},
 		{"vector too large", put("a", dimensions(2049)), refused},
 		{"empty vector", put("a", vector()), refused},

@@ -3,6 +3,8 @@ package schema
 import (
 	"slices"
 
+	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+
 	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/memstore/storage"
 	"github.com/firestorex/firestorex/internal/memstore/value"
@@ -14,11 +16,17 @@ const maxIndexEntries = 40_000
 // element, which is what production was seen to do.
 func (s *Schema) CheckEntries(name string, f value.Fields) error {
 	entries := 0
+	var arrays [][]*pb.Value
 	for _, v := range s.groups[storage.GroupOf(name).Id].indexedFields(f) {
 		entries += 2
 		if elements := v.GetArrayValue().GetValues(); len(elements) > 0 {
-			entries += 2 * len(value.KeySet(elements))
+			entries += 2 * len(elements)
+			arrays = append(arrays, elements)
 		}
+	}
+	// Finding the repeated elements is slow, so it is done only if it can matter.
+	for i := 0; i < len(arrays) && entries > maxIndexEntries; i++ {
+		entries -= 2 * (len(arrays[i]) - len(value.KeySet(arrays[i])))
 	}
 	if entries > maxIndexEntries {
 		return errs.Invalid("too many index entries for entity %s", name)

@@ -25,25 +25,35 @@ const (
 	ByParent                    // of the document
 )
 
-// Keys returns the ascending keys that v has in the column.
+// Keys returns the ascending keys that v has in the column. It has none if it lacks the field.
 func (c Column) Keys(v *Version) []string {
+	if c.Kind != ByElement {
+		if key := c.appendKey(make([]byte, 0, 128), v); key != nil {
+			return []string{string(key)}
+		}
+		return nil
+	}
 	var keys []string
+	for _, e := range v.Lookup(c.Path).GetArrayValue().GetValues() {
+		keys = append(keys, value.IndexKey(e))
+	}
+	return keys
+}
+
+// appendKey appends the ascending key that v has in a column that is not ByElement. It
+// returns nil if v lacks the field.
+func (c Column) appendKey(b []byte, v *Version) []byte {
 	switch {
 	case c.Kind == ByParent:
 		parent, _ := resource.Split(v.Name).Locate()
-		keys = append(keys, value.PathKey(parent))
-	case c.Kind == ByElement:
-		for _, e := range v.Lookup(c.Path).GetArrayValue().GetValues() {
-			keys = append(keys, value.IndexKey(e))
-		}
+		return value.AppendPathKey(b, parent)
 	case c.Path.IsName():
-		keys = append(keys, value.PathKey(resource.Split(v.Name).Path))
-	default:
-		if found := v.Lookup(c.Path); found != nil {
-			keys = append(keys, value.IndexKey(found))
-		}
+		return value.AppendPathKey(b, resource.Split(v.Name).Path)
 	}
-	return keys
+	if found := v.Lookup(c.Path); found != nil {
+		return value.AppendIndexKey(b, found)
+	}
+	return nil
 }
 
 // Directed turns an ascending key into one that sorts in the column's direction.
@@ -60,18 +70,29 @@ func EntryKeys(columns []Column, v *Version) []string {
 	if v == nil {
 		return nil
 	}
-	keys := []string{""}
-	for _, c := range columns {
-		var longer []string
-		for _, part := range c.Keys(v) {
-			for _, key := range keys {
-				longer = append(longer, key+c.Directed(part))
-			}
-		}
-		keys = longer
-	}
+	keys := appendEntryKeys(nil, make([]byte, 0, 256), columns, v)
 	slices.Sort(keys)
 	return slices.Compact(keys)
+}
+
+// appendEntryKeys appends to keys each way in which the columns continue prefix.
+func appendEntryKeys(keys []string, prefix []byte, columns []Column, v *Version) []string {
+	for i, c := range columns {
+		start := len(prefix)
+		if c.Kind == ByElement {
+			for _, element := range c.Keys(v) {
+				keys = appendEntryKeys(keys, append(prefix, c.Directed(element)...), columns[i+1:], v)
+			}
+			return keys
+		}
+		if prefix = c.appendKey(prefix, v); prefix == nil {
+			return keys
+		}
+		if c.Descending {
+			value.InvertBytes(prefix[start:])
+		}
+	}
+	return append(keys, string(prefix))
 }
 
 // IndexID returns a string that is the same for equal lists of columns, and for no others.

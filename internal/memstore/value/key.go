@@ -49,10 +49,13 @@ const (
 const MaxIndexedBytes = 1500
 
 // Key returns a string that sorts as v does, and is the same for equivalent values.
-func Key(v *pb.Value) string { return string(appendKey(nil, v)) }
+func Key(v *pb.Value) string { return string(appendKey(make([]byte, 0, 64), v)) }
 
 // IndexKey is [Key] for the part of v that an index holds.
 func IndexKey(v *pb.Value) string { return Key(truncate(v, MaxIndexedBytes)) }
+
+// AppendIndexKey appends the [IndexKey] of v.
+func AppendIndexKey(b []byte, v *pb.Value) []byte { return appendKey(b, truncate(v, MaxIndexedBytes)) }
 
 // truncate returns the part of v that fits in about room bytes.
 func truncate(v *pb.Value, room int) *pb.Value {
@@ -181,17 +184,23 @@ func appendSegments(b []byte, path string) []byte {
 }
 
 // PathKey is the key of a document's path within its database.
-func PathKey(path string) string {
-	return string(append(appendSegments(make([]byte, 0, 128), path), tagEnd))
-}
+func PathKey(path string) string { return string(AppendPathKey(make([]byte, 0, 128), path)) }
+
+// AppendPathKey appends the [PathKey] of path.
+func AppendPathKey(b []byte, path string) []byte { return append(appendSegments(b, path), tagEnd) }
 
 // Invert returns a key that sorts in the opposite direction.
 func Invert(key string) string {
 	b := []byte(key)
-	for i := range b {
-		b[i] = ^b[i]
-	}
+	InvertBytes(b)
 	return string(b)
+}
+
+// InvertBytes is [Invert] in place.
+func InvertBytes(key []byte) {
+	for i := range key {
+		key[i] = ^key[i]
+	}
 }
 
 // KeySet returns the distinct keys of values.

@@ -19,16 +19,16 @@ type Path []string
 
 var (
 	// NamePath stands for the name of a document, in a filter or an order.
-	NamePath     = Path{"__name__"}
-	fieldSegment = regexp.MustCompile("(?s)^(?:[A-Za-z_][A-Za-z0-9_]*|`(?:[^`\\\\]|\\\\.)+`)")
-	fieldEscape  = regexp.MustCompile(`(?s)\\(.)`)
+	NamePath      = Path{"__name__"}
+	quotedSegment = regexp.MustCompile("(?s)^`(?:[^`\\\\]|\\\\.)+`")
+	fieldEscape   = regexp.MustCompile(`(?s)\\(.)`)
 )
 
 // ParsePath parses a field path as requests spell it, with dots and backticks.
 func ParsePath(s string) (Path, error) {
 	var p Path
 	for rest, more := s, true; more; {
-		segment := fieldSegment.FindString(rest)
+		segment := firstSegment(rest)
 		rest, more = strings.CutPrefix(rest[len(segment):], ".")
 		if segment == "" || !more && rest != "" {
 			return nil, errs.Invalid("Invalid property path %q. Unquoted property paths must match ([a-zA-Z_][a-zA-Z_0-9]*), and quoted ones must be non-empty.", s)
@@ -45,6 +45,20 @@ func ParsePath(s string) (Path, error) {
 		return nil, errs.Invalid("Invalid reserved name in field path %s.", s)
 	}
 	return p, nil
+}
+
+// firstSegment returns the name, bare or in backticks, that s begins with, or "".
+func firstSegment(s string) string {
+	if strings.HasPrefix(s, "`") {
+		return quotedSegment.FindString(s)
+	}
+	for i, c := range []byte(s) {
+		isLetter, isDigit := c == '_' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z', '0' <= c && c <= '9'
+		if !isLetter && (!isDigit || i == 0) {
+			return s[:i]
+		}
+	}
+	return s
 }
 
 // ParseDataPath parses the path of a field that can be written.
