@@ -6,10 +6,8 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/firestorex/firestorex/indexes"
 	"github.com/firestorex/firestorex/internal/memstore"
@@ -82,53 +80,77 @@ func (e *embedded) clear(_ context.Context, project, database string) error {
 func (e *embedded) clockMoved()         { e.store.ClockMoved() }
 func (e *embedded) expireTransactions() { e.store.ExpireTransactions() }
 
-// serve calls the store through the service's generated handlers.
+// serve calls the store's method for c.
 func (e *embedded) serve(c rpc) error {
-	stream := &localStream{rpc: c}
-	for _, d := range pb.Firestore_ServiceDesc.Streams {
-		if d.StreamName == string(c.method.name) {
-			return d.Handler(e.store, stream)
-		}
-	}
-	for _, d := range pb.Firestore_ServiceDesc.Methods {
-		if d.MethodName == string(c.method.name) {
-			response, err := d.Handler(e.store, c.ctx, stream.RecvMsg, nil)
-			if err != nil {
-				return err
-			}
-			return stream.SendMsg(response)
-		}
+	switch r := c.request.(type) {
+	case *pb.CommitRequest:
+		return c.reply(e.store.Commit(c.ctx, r))
+	case *pb.BatchWriteRequest:
+		return c.reply(e.store.BatchWrite(c.ctx, r))
+	case *pb.BeginTransactionRequest:
+		return c.reply(e.store.BeginTransaction(c.ctx, r))
+	case *pb.RollbackRequest:
+		return c.reply(e.store.Rollback(c.ctx, r))
+	case *pb.GetDocumentRequest:
+		return c.reply(e.store.GetDocument(c.ctx, r))
+	case *pb.CreateDocumentRequest:
+		return c.reply(e.store.CreateDocument(c.ctx, r))
+	case *pb.UpdateDocumentRequest:
+		return c.reply(e.store.UpdateDocument(c.ctx, r))
+	case *pb.DeleteDocumentRequest:
+		return c.reply(e.store.DeleteDocument(c.ctx, r))
+	case *pb.ListDocumentsRequest:
+		return c.reply(e.store.ListDocuments(c.ctx, r))
+	case *pb.ListCollectionIdsRequest:
+		return c.reply(e.store.ListCollectionIds(c.ctx, r))
+	case *pb.PartitionQueryRequest:
+		return c.reply(e.store.PartitionQuery(c.ctx, r))
+	case *pb.BatchGetDocumentsRequest:
+		return e.store.BatchGetDocuments(r, streamOf[*pb.BatchGetDocumentsResponse](c, r))
+	case *pb.RunQueryRequest:
+		return e.store.RunQuery(r, streamOf[*pb.RunQueryResponse](c, r))
+	case *pb.RunAggregationQueryRequest:
+		return e.store.RunAggregationQuery(r, streamOf[*pb.RunAggregationQueryResponse](c, r))
+	case *pb.ExecutePipelineRequest:
+		return e.store.ExecutePipeline(r, streamOf[*pb.ExecutePipelineResponse](c, r))
+	case *pb.ListenRequest:
+		return e.store.Listen(streamOf[*pb.ListenResponse](c, r))
+	case *pb.WriteRequest:
+		return e.store.Write(streamOf[*pb.WriteResponse](c, r))
 	}
 	return status.Errorf(codes.Unimplemented, "firestoretest: unknown method %s", c.method.name)
 }
 
-// localStream presents an rpc as the stream that generated handlers expect.
-type localStream struct {
-	rpc
-	started bool
-}
-
-var _ grpc.ServerStream = (*localStream)(nil)
-
-func (s *localStream) RecvMsg(into any) error {
-	request := s.request
-	if s.started {
-		var err error
-		if request, err = s.recv(); err != nil {
-			return err
-		}
+// reply sends the one response of a call, unless the call failed.
+func (c rpc) reply(response proto.Message, err error) error {
+	if err != nil {
+		return err
 	}
-	s.started = true
-	dst := into.(proto.Message).ProtoReflect()
-	request.ProtoReflect().Range(func(f protoreflect.FieldDescriptor, v protoreflect.Value) bool {
-		dst.Set(f, v)
-		return true
-	})
-	return nil
+	return c.send(response)
 }
 
-func (s *localStream) SendMsg(m any) error          { return s.send(m.(proto.Message)) }
-func (s *localStream) Context() context.Context     { return s.ctx }
-func (s *localStream) SetHeader(metadata.MD) error  { return nil }
-func (s *localStream) SendHeader(metadata.MD) error { return nil }
-func (s *localStream) SetTrailer(metadata.MD)       {}
+// A localStream presents an rpc as the stream that the store's methods take.
+type localStream[Response, Request proto.Message] struct {
+	grpc.ServerStream // nil: the store uses only the methods below
+	call              rpc
+	first             Request
+	firstReceived     bool
+}
+
+func streamOf[Response, Request proto.Message](c rpc, first Request) *localStream[Response, Request] {
+	return &localStream[Response, Request]{call: c, first: first}
+}
+
+func (s *localStream[_, _]) Context() context.Context { return s.call.ctx }
+
+func (s *localStream[Response, _]) Send(response Response) error { return s.call.send(response) }
+
+func (s *localStream[_, Request]) Recv() (Request, error) {
+	if !s.firstReceived {
+		s.firstReceived = true
+		return s.first, nil
+	}
+	next, err := s.call.recv()
+	request, _ := next.(Request)
+	return request, err
+}

@@ -138,21 +138,22 @@ func TestCutQuery(t *testing.T) {
 }
 
 func TestListenerSurvivesCutAndDelay(t *testing.T) {
-	f := setup(t)
-	f.seed(3)
-	f.Inject(firestoretest.Delay(10 * time.Millisecond))
-	in := f.Inject(firestoretest.Cut(2).On(firestoretest.Listen).Times(1))
-	it := f.official.Collection("items").Snapshots(f.ctx)
-	defer it.Stop()
-	snap, err := it.Next()
-	check(t, err)
-	equal(t, "first results", snap.Size, 3)
-	check(t, f.commit(f.write("items/new", 1)))
-	snap, err = it.Next()
-	check(t, err)
-	equal(t, "later results", snap.Size, 4)
-	equal(t, "hits", in.Hits(), 1)
-	equal(t, "streams", f.Usage(firestoretest.Listen).RPCs, 2)
+	withTimers(t, firestoretest.Options{}, func(t *testing.T, f *fixture) {
+		f.seed(3)
+		f.Inject(firestoretest.Delay(10 * time.Millisecond))
+		in := f.Inject(firestoretest.Cut(2).On(firestoretest.Listen).Times(1))
+		it := f.official.Collection("items").Snapshots(f.ctx)
+		defer it.Stop()
+		snap, err := it.Next()
+		check(t, err)
+		equal(t, "first results", snap.Size, 3)
+		check(t, f.commit(f.write("items/new", 1)))
+		snap, err = it.Next()
+		check(t, err)
+		equal(t, "later results", snap.Size, 4)
+		equal(t, "hits", in.Hits(), 1)
+		equal(t, "streams", f.Usage(firestoretest.Listen).RPCs, 2)
+	})
 }
 
 func TestFailWrites(t *testing.T) {
@@ -183,28 +184,29 @@ func TestFailWrites(t *testing.T) {
 // The bounds tell latency from a wait for each message or call, which would take 40 s.
 func TestDelayIsLatencyAlone(t *testing.T) {
 	const roundTrip = 200 * time.Millisecond
-	f := setup(t)
-	f.seed(200)
-	f.Inject(firestoretest.Reject(codes.Internal).On(firestoretest.GetDocument))
-	f.Inject(firestoretest.Delay(roundTrip))
-	ctx, cancel := context.WithTimeout(f.ctx, 20*time.Second)
-	defer cancel()
-	var g errgroup.Group
-	for i := range 200 {
-		g.Go(func() (err error) {
-			start := time.Now()
-			if i == 0 {
-				_, err = f.official.Collection("items").Documents(ctx).GetAll()
-			} else if _, got := f.stub.GetDocument(ctx, &pb.GetDocumentRequest{}); status.Code(got) != codes.Internal {
-				err = fmt.Errorf("got %w, want the rejection", got)
-			}
-			if took := time.Since(start); took < roundTrip {
-				t.Errorf("a call took only %v", took)
-			}
-			return err
-		})
-	}
-	check(t, g.Wait())
+	withTimers(t, firestoretest.Options{}, func(t *testing.T, f *fixture) {
+		f.seed(200)
+		f.Inject(firestoretest.Reject(codes.Internal).On(firestoretest.GetDocument))
+		f.Inject(firestoretest.Delay(roundTrip))
+		ctx, cancel := context.WithTimeout(f.ctx, 20*time.Second)
+		defer cancel()
+		var g errgroup.Group
+		for i := range 200 {
+			g.Go(func() (err error) {
+				start := time.Now()
+				if i == 0 {
+					_, err = f.official.Collection("items").Documents(ctx).GetAll()
+				} else if _, got := f.stub.GetDocument(ctx, &pb.GetDocumentRequest{}); status.Code(got) != codes.Internal {
+					err = fmt.Errorf("got %w, want the rejection", got)
+				}
+				if took := time.Since(start); took < roundTrip {
+					t.Errorf("a call took only %v", took)
+				}
+				return err
+			})
+		}
+		check(t, g.Wait())
+	})
 }
 
 func TestOnlyAbortedEndsATransaction(t *testing.T) {

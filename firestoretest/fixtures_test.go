@@ -90,7 +90,7 @@ func TestLargeFixturesPassRequestAndRateLimits(t *testing.T) {
 	t.Parallel()
 	var documents []string
 	for i := range 12 {
-		documents = append(documents, fmt.Sprintf(`"%d": {"text": %q}`, i, strings.Repeat("x", 900_000)))
+		documents = append(documents, fmt.Sprintf(`"%d": {"text": "%s"}`, i, strings.Repeat("x", 900_000)))
 	}
 	upstream := start(t, firestoretest.Options{})
 	for _, opts := range []firestoretest.Options{{Load: &firestoretest.Load{ColdWrites: 1}}, {Upstream: upstream.Addr()}} {

@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"os"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	gtransport "google.golang.org/api/transport/grpc"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
@@ -35,6 +39,21 @@ func setup(t *testing.T) *fixture {
 	return connect(t, srv, srv.ProjectID())
 }
 
+// withTimers is setup for a test that waits for timers. On the embedded server it runs on
+// a fake clock, so they take no real time.
+func withTimers(t *testing.T, opts firestoretest.Options, test func(*testing.T, *fixture)) {
+	t.Parallel()
+	run := func(t *testing.T) {
+		srv := firestoretest.NewWithOptions(t, &opts)
+		test(t, connect(t, srv, srv.ProjectID()))
+	}
+	if opts.NoNetwork = os.Getenv("FIRESTORE_EMULATOR_HOST") == ""; opts.NoNetwork {
+		synctest.Test(t, run)
+	} else {
+		run(t)
+	}
+}
+
 func connect(t *testing.T, srv *firestoretest.Server, project string) *fixture {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -45,8 +64,12 @@ func connect(t *testing.T, srv *firestoretest.Server, project string) *fixture {
 	return &fixture{srv, t, ctx, client, pb.NewFirestoreClient(dial(t, srv)), "projects/" + project + "/databases/(default)"}
 }
 
+// dial returns a connection that outlives the server, unless that has no network.
 func dial(t *testing.T, srv *firestoretest.Server) *grpc.ClientConn {
 	t.Helper()
+	if _, _, err := net.SplitHostPort(srv.Addr()); err != nil {
+		return must(gtransport.Dial(t.Context(), srv.ClientOptions()...))
+	}
 	conn, err := grpc.NewClient(srv.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	check(t, err)
 	t.Cleanup(func() { conn.Close() })

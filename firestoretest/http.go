@@ -3,10 +3,25 @@ package firestoretest
 import (
 	"fmt"
 	"net/http"
+	"sync"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
+
+// newHTTPServer returns the server for HTTP/1. Most tests never call it, so its routes
+// are built at the first request.
+func (s *Server) newHTTPServer() *http.Server {
+	routes := sync.OnceValue(s.httpHandler)
+	server := &http.Server{
+		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { routes().ServeHTTP(w, r) }),
+		ReadHeaderTimeout: time.Minute,
+		Protocols:         new(http.Protocols),
+	}
+	server.Protocols.SetHTTP1(true)
+	return server
+}
 
 // httpHandler answers the two HTTP calls that scripts make to Google's emulator.
 func (s *Server) httpHandler() http.Handler {

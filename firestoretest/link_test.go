@@ -41,24 +41,25 @@ func TestThrottle(t *testing.T) {
 	text := strings.Repeat("x", size)
 	for name, d := range map[string]firestoretest.Direction{"to server": firestoretest.ToServer, "to client": firestoretest.ToClient} {
 		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			f.Throttle(d, rate)
-			ref := f.official.Doc("items/a")
-			start := time.Now()
-			_, err := ref.Set(f.ctx, map[string]string{"text": text})
-			check(t, err)
-			written := time.Now()
-			doc, err := ref.Get(f.ctx)
-			check(t, err)
-			took := map[firestoretest.Direction]time.Duration{firestoretest.ToServer: written.Sub(start), firestoretest.ToClient: time.Since(written)}
-			if took[d] < atLeast || doc.Data()["text"] != text {
-				t.Errorf("it took %v, want at least %v, or the text changed", took[d], atLeast)
-			}
+			withTimers(t, firestoretest.Options{}, func(t *testing.T, f *fixture) {
+				f.Throttle(d, rate)
+				ref := f.official.Doc("items/a")
+				start := time.Now()
+				_, err := ref.Set(f.ctx, map[string]string{"text": text})
+				check(t, err)
+				written := time.Now()
+				doc, err := ref.Get(f.ctx)
+				check(t, err)
+				took := map[firestoretest.Direction]time.Duration{firestoretest.ToServer: written.Sub(start), firestoretest.ToClient: time.Since(written)}
+				if took[d] < atLeast || doc.Data()["text"] != text {
+					t.Errorf("it took %v, want at least %v, or the text changed", took[d], atLeast)
+				}
 
-			f.Throttle(firestoretest.BothWays, 1)
-			f.Throttle(firestoretest.BothWays, 0)
-			_, err = ref.Get(f.ctx)
-			check(t, err)
+				f.Throttle(firestoretest.BothWays, 1)
+				f.Throttle(firestoretest.BothWays, 0)
+				_, err = ref.Get(f.ctx)
+				check(t, err)
+			})
 		})
 	}
 }
@@ -80,15 +81,20 @@ func TestPauseLosesNothing(t *testing.T) {
 }
 
 func TestPauseAllHoldsNewConnections(t *testing.T) {
-	f := setup(t)
-	f.PauseAllConnections(firestoretest.ToServer)
-	ctx, cancel := context.WithTimeout(f.ctx, 200*time.Millisecond)
-	defer cancel()
-	_, err := f.stub.GetDocument(ctx, &pb.GetDocumentRequest{Name: f.name("items/a")})
-	wantCode(t, err, codes.DeadlineExceeded)
-	f.Heal()
-	wantCode(t, f.get("items/a"), codes.NotFound)
+	withTimers(t, firestoretest.Options{}, func(t *testing.T, f *fixture) {
+		f.PauseAllConnections(firestoretest.ToServer)
+		ctx, cancel := context.WithTimeout(f.ctx, 200*time.Millisecond)
+		defer cancel()
+		_, err := f.stub.GetDocument(ctx, &pb.GetDocumentRequest{Name: f.name("items/a")})
+		wantCode(t, err, codes.DeadlineExceeded)
+		f.Heal()
+		wantCode(t, f.get("items/a"), codes.NotFound)
+	})
+}
 
+func TestCloseEndsAPausedCall(t *testing.T) {
+	f := setup(t)
+	f.seed(1)
 	f.PauseAllConnections(firestoretest.BothWays)
 	done := f.commitLater("items/a")
 	check(t, f.Close())

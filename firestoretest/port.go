@@ -19,11 +19,11 @@ const http2Preface = "PRI "
 // A port accepts the server's connections. Like Google's emulator it speaks both
 // gRPC and HTTP/1, so it hands each connection to one of two listeners.
 type port struct {
-	tcp net.Listener
-	// dial connects to tcp if that is a listener for pipes, and is otherwise nil.
+	listener net.Listener
+	// dial connects to listener if that accepts pipes, and is otherwise nil.
 	dial       func(context.Context, string) (net.Conn, error)
 	link       *link
-	grpc, http *listener
+	grpc, http *protocolListener
 	accepting  sync.WaitGroup
 	routing    sync.WaitGroup
 	closed     atomic.Bool
@@ -53,14 +53,14 @@ func openPort(addr string, link *link) (*port, error) {
 }
 
 func newPort(l net.Listener, link *link) *port {
-	p := &port{tcp: l, link: link, grpc: newListener(l.Addr()), http: newListener(l.Addr())}
+	p := &port{listener: l, link: link, grpc: newListener(l.Addr()), http: newListener(l.Addr())}
 	p.accepting.Go(p.accept)
 	return p
 }
 
 func (p *port) accept() {
 	for {
-		tcp, err := p.tcp.Accept()
+		accepted, err := p.listener.Accept()
 		if err != nil && p.closed.Load() {
 			return
 		}
@@ -68,21 +68,22 @@ func (p *port) accept() {
 			time.Sleep(10 * time.Millisecond)
 			continue
 		}
-		c := p.link.add(tcp)
+		c := p.link.add(accepted)
 		p.routing.Go(func() { p.route(c) })
 	}
 }
 
 // route looks at the first bytes of c to choose its listener.
 func (p *port) route(c *conn) {
-	first := make([]byte, len(http2Preface))
-	if _, err := io.ReadFull(c.Conn, first); err != nil {
+	first := make([]byte, 128) // room for all that a gRPC client sends before it hears back
+	n, err := io.ReadAtLeast(c.Conn, first, len(http2Preface))
+	if err != nil {
 		_ = c.Close()
 		return
 	}
-	c.unread = first
+	c.unread = first[:n]
 	to := p.http
-	if string(first) == http2Preface {
+	if string(first[:len(http2Preface)]) == http2Preface {
 		to = p.grpc
 	}
 	select {
@@ -94,7 +95,7 @@ func (p *port) route(c *conn) {
 // close stops accepting, and closes every connection.
 func (p *port) close() error {
 	p.closed.Store(true)
-	err := p.tcp.Close()
+	err := p.listener.Close()
 	p.accepting.Wait()
 	for _, c := range p.link.connections() {
 		_ = c.Close() // it fails only if the connection has closed already
@@ -103,21 +104,21 @@ func (p *port) close() error {
 	return err
 }
 
-// A listener is the [net.Listener] for one of a port's protocols.
-type listener struct {
+// A protocolListener is the [net.Listener] for one of a port's protocols.
+type protocolListener struct {
 	addr   net.Addr
 	conns  chan net.Conn
 	closed chan struct{}
 	once   sync.Once
 }
 
-func newListener(addr net.Addr) *listener {
-	return &listener{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
+func newListener(addr net.Addr) *protocolListener {
+	return &protocolListener{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
 }
 
-func (l *listener) Addr() net.Addr { return l.addr }
+func (l *protocolListener) Addr() net.Addr { return l.addr }
 
-func (l *listener) Accept() (net.Conn, error) {
+func (l *protocolListener) Accept() (net.Conn, error) {
 	select {
 	case c := <-l.conns:
 		return c, nil
@@ -126,7 +127,7 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
-func (l *listener) Close() error {
+func (l *protocolListener) Close() error {
 	l.once.Do(func() { close(l.closed) })
 	return nil
 }

@@ -129,7 +129,7 @@ func start(o Options, isolate bool) (*Server, error) {
 		grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0))),
 		grpc.WaitForHandlers(true),
 	)
-	s.http = &http.Server{Handler: s.httpHandler(), ReadHeaderTimeout: time.Minute}
+	s.http = s.newHTTPServer()
 	// Both end when Close stops them.
 	s.serving.Go(func() { _ = s.grpc.Serve(s.port.grpc) })
 	s.serving.Go(func() { _ = s.http.Serve(s.port.http) })
@@ -146,7 +146,7 @@ func (s *Server) open(o Options, id string, isolate bool) (backend, error) {
 // Addr returns the server's host and port, in the form that
 // FIRESTORE_EMULATOR_HOST takes. With [Options.NoNetwork] it is a name that
 // cannot be dialled.
-func (s *Server) Addr() string { return s.port.tcp.Addr().String() }
+func (s *Server) Addr() string { return s.port.listener.Addr().String() }
 
 // ProjectID returns [Options.ProjectID], or else an ID that no other server has.
 // Clients may use any other as well; projects and databases are isolated from each

@@ -75,33 +75,33 @@ func TestAdvance(t *testing.T) {
 }
 
 func TestSilence(t *testing.T) {
-	f := setup(t)
-	f.seed(1)
-	f.Silence()
-	ctx, cancel := context.WithTimeout(f.ctx, 200*time.Millisecond)
-	defer cancel()
-	_, err := f.stub.Commit(ctx, &pb.CommitRequest{Database: f.database, Writes: []*pb.Write{f.write("items/a", 1)}})
-	wantCode(t, err, codes.DeadlineExceeded)
-	wantCode(t, connect(t, f.Server, f.ProjectID()).get("items/a"), codes.NotFound)
+	withTimers(t, firestoretest.Options{}, func(t *testing.T, f *fixture) {
+		f.seed(1)
+		f.Silence()
+		ctx, cancel := context.WithTimeout(f.ctx, 200*time.Millisecond)
+		defer cancel()
+		_, err := f.stub.Commit(ctx, &pb.CommitRequest{Database: f.database, Writes: []*pb.Write{f.write("items/a", 1)}})
+		wantCode(t, err, codes.DeadlineExceeded)
+		wantCode(t, connect(t, f.Server, f.ProjectID()).get("items/a"), codes.NotFound)
+	})
 }
 
 func TestMaxStreams(t *testing.T) {
-	t.Parallel()
-	srv := firestoretest.NewWithOptions(t, &firestoretest.Options{MaxStreams: 1})
-	f := connect(t, srv, "p")
-	f.seed(1)
-	in := f.Inject(firestoretest.Stall(time.Hour).Times(1))
-	done := make(chan error)
-	go func() { done <- f.get("items/0000") }()
-	<-in.Fired()
+	withTimers(t, firestoretest.Options{MaxStreams: 1}, func(t *testing.T, f *fixture) {
+		f.seed(1)
+		in := f.Inject(firestoretest.Stall(time.Hour).Times(1))
+		done := make(chan error)
+		go func() { done <- f.get("items/0000") }()
+		<-in.Fired()
 
-	ctx, cancel := context.WithTimeout(f.ctx, 200*time.Millisecond)
-	defer cancel()
-	_, err := f.stub.GetDocument(ctx, &pb.GetDocumentRequest{Name: f.name("items/0000")})
-	wantCode(t, err, codes.DeadlineExceeded)
-	check(t, connect(t, srv, "p").get("items/0000"))
-	in.Remove()
-	check(t, <-done)
+		ctx, cancel := context.WithTimeout(f.ctx, 200*time.Millisecond)
+		defer cancel()
+		_, err := f.stub.GetDocument(ctx, &pb.GetDocumentRequest{Name: f.name("items/0000")})
+		wantCode(t, err, codes.DeadlineExceeded)
+		check(t, connect(t, f.Server, f.ProjectID()).get("items/0000"))
+		in.Remove()
+		check(t, <-done)
+	})
 }
 
 func TestHealthCheckIsNeitherRecordedNorFaulted(t *testing.T) {
