@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/errs"
@@ -164,6 +165,8 @@ type overview struct {
 	idle    []*watcher
 	awake   int
 	wakings int
+	// lastHeard is the latest server time that an idle watcher has been told.
+	lastHeard time.Time
 }
 
 func (c *consumer) overview() overview {
@@ -173,6 +176,9 @@ func (c *consumer) overview() overview {
 	for _, w := range c.watchers {
 		if w.idle {
 			o.idle = append(o.idle, w)
+			if w.lastHeard.After(o.lastHeard) {
+				o.lastHeard = w.lastHeard
+			}
 		}
 	}
 	return o

@@ -29,6 +29,7 @@ func (c *consumer) awaitEmpty(ctx context.Context) error {
 	waits := growingWaits(min(c.q.opts.MaxPoll, unheardPoll))
 	last, lastStats := time.Now(), Stats{}
 	var rest time.Duration // after the last survey, if all shards are idle
+	var lastHeard time.Time
 	for {
 		o, stats := c.overview(), c.tally.snapshot()
 		delay := time.Duration(stats.Handled+stats.Dead) * surveyDelayPerDeleted
@@ -48,10 +49,17 @@ func (c *consumer) awaitEmpty(ctx context.Context) error {
 			}
 			continue
 		}
-		done, untilDue, err := c.survey(ctx, o)
+		// If the last watcher has only just gone idle, the time that it heard is after all
+		// of the consumer's work. Using it spares a round trip to learn the time.
+		var at time.Time
+		if o.awake == 0 && o.lastHeard.After(lastHeard) {
+			at = o.lastHeard
+		}
+		lastHeard = o.lastHeard
+		done, untilDue, err := c.survey(ctx, o, at)
 		if !done && status.Code(err) == codes.FailedPrecondition {
 			// The snapshot may have grown too old while the process was suspended.
-			done, untilDue, err = c.survey(ctx, c.overview())
+			done, untilDue, err = c.survey(ctx, c.overview(), time.Time{})
 		}
 		if done || err != nil {
 			return err
@@ -64,12 +72,13 @@ func (c *consumer) awaitEmpty(ctx context.Context) error {
 // work. It reports whether Drain is done, and otherwise how long until an item is due.
 //
 // It reads one snapshot, or an item could slip from a shard yet to be read into one
-// that has been.
-func (c *consumer) survey(ctx context.Context, o overview) (done bool, untilDue time.Duration, err error) {
+// that has been. at is the time of that snapshot, or zero for now.
+func (c *consumer) survey(ctx context.Context, o overview, at time.Time) (done bool, untilDue time.Duration, err error) {
 	reads := stale.Strong(ctx)
-	_, at, err := c.q.readPaused(reads)
-	if err != nil {
-		return false, 0, err
+	if at.IsZero() {
+		if at, err = c.q.readTime(reads); err != nil {
+			return false, 0, err
+		}
 	}
 	var mu sync.Mutex
 	var awaited bool

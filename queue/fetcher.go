@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -57,7 +58,8 @@ type fetcher struct {
 	sweepSoon bool
 
 	paused         bool
-	lastPauseCheck time.Time
+	lastPauseCheck time.Time // when the pause marker was last read
+	pauseReadTime  time.Time // the same, on the server's clock
 
 	// finished holds the versions that the shard worker has finished with since the read
 	// under way began, which may yet return them.
@@ -125,27 +127,40 @@ func (f *fetcher) untilScan(now time.Time) time.Duration {
 }
 
 // fetch runs read in the background, and then use on the shard worker's goroutine. If read
-// reports items, the pause marker is read after it. So an item that was added after
-// Pause returned never starts.
-func (f *fetcher) fetch(ctx context.Context, read func() (gotItems bool, err error), use func()) {
+// asks for it, the pause marker is read in between.
+func (f *fetcher) fetch(ctx context.Context, read func() (checkPause bool, err error), use func()) {
 	f.fetching, f.finished = true, map[string]entry{}
 	f.loop.spawn(func() func() {
-		gotItems, err := read()
+		checkPause, err := read()
 		var paused bool
-		if gotItems && err == nil {
-			paused, _, err = f.q.readPaused(ctx)
+		var readTime time.Time
+		if checkPause && err == nil {
+			paused, readTime, err = f.q.readPaused(ctx)
 		}
 		return func() {
 			if err != nil {
 				f.onError(err)
 			} else {
-				if gotItems {
-					f.paused, f.lastPauseCheck = paused, time.Now()
+				if checkPause {
+					f.paused, f.lastPauseCheck, f.pauseReadTime = paused, time.Now(), readTime
 				}
 				use()
 			}
 			f.fetching, f.finished = false, nil
 		}
+	})
+}
+
+// needsPauseCheck reports whether the pause marker must be read before these items start.
+// An item that was added after Pause returned must never start. One that was already
+// stored when the marker was last read cannot be such an item, so a backlog costs one
+// check every pauseInterval, and not one for each page.
+//
+// The read under way may call it, since only the end of that read changes these fields.
+func (f *fetcher) needsPauseCheck(items []*pb.Document) bool {
+	checkIsOld := time.Since(f.lastPauseCheck) >= pauseInterval
+	return slices.ContainsFunc(items, func(item *pb.Document) bool {
+		return checkIsOld || item.GetUpdateTime().AsTime().After(f.pauseReadTime)
 	})
 }
 
@@ -161,7 +176,7 @@ func (f *fetcher) fetchItems(ctx context.Context, limit int) {
 		if page, err = f.q.readPage(ctx, f.shard.items, sq, limit, time.Time{}); err == nil {
 			entries, err = f.q.entriesOf(ctx, page)
 		}
-		return len(page.Docs) > 0, err
+		return f.needsPauseCheck(page.Docs), err
 	}, func() {
 		var found []*pb.Document
 		size := 0

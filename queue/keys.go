@@ -87,7 +87,7 @@ var errKeptChanging = errs.Errorf(codes.Aborted, "the job kept changing")
 // reschedule starts again whenever the job changes between its read and its commit.
 func (q *Queue) reschedule(ctx context.Context, name string, due time.Time) error {
 	for loop := q.client.Backoff(); ; {
-		_, now, err := q.readPaused(ctx)
+		now, err := q.readTime(ctx)
 		if err != nil {
 			return err
 		}

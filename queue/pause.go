@@ -30,7 +30,7 @@ func (q *Queue) Pause(ctx context.Context) error {
 	if err := commitOnce(ctx, q.client, q.shard(0), marker); err != nil && !core.PreconditionFailed(err) {
 		return q.wrap(fmt.Errorf("pausing: %w", err))
 	}
-	_, now, err := q.readPaused(ctx)
+	now, err := q.readTime(ctx)
 	if err != nil {
 		return q.wrap(err)
 	}
@@ -56,8 +56,13 @@ func (q *Queue) Resume(ctx context.Context) error {
 	return nil
 }
 
-// readPaused also returns the time of its read, which serves as a snapshot that shows
-// all that was written before.
+// readTime returns the time of a snapshot that shows all that was written before the
+// call. The client's estimate of the server's clock errs early, so this makes a read.
+func (q *Queue) readTime(ctx context.Context) (time.Time, error) {
+	_, at, err := q.readPaused(ctx)
+	return at, err
+}
+
 func (q *Queue) readPaused(ctx context.Context) (paused bool, readTime time.Time, err error) {
 	row, err := q.own.GetOne(ctx, q.pauseName(), nil)
 	if row.Doc != nil {

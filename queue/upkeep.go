@@ -66,17 +66,8 @@ func newUpkeep(c *consumer, s shard) *upkeep {
 
 func (u *upkeep) request() { signal(u.requested) }
 
-// afterWork is called when a shard worker has emptied the shard. Drain audits at its very
-// end, and deletes receipts here.
-func (u *upkeep) afterWork(ctx context.Context) {
-	if !u.c.drain {
-		u.request()
-	} else if !u.purged {
-		u.purge(ctx)
-	}
-}
-
-// run does the upkeep for Run until ctx ends.
+// run does the upkeep for Run until ctx ends. Drain does each part once: it deletes
+// receipts beside its first work in the shard, and audits at its very end.
 func (u *upkeep) run(ctx context.Context) {
 	var nextAudit time.Time
 	pace := rate.NewLimiter(rate.Every(u.c.q.opts.Sweep), 2)
@@ -170,7 +161,7 @@ func (q *Queue) audit(ctx context.Context, s shard, deleted []string, at time.Ti
 		return a, nil
 	}
 	if at.IsZero() {
-		if _, at, err = q.readPaused(ctx); err != nil {
+		if at, err = q.readTime(ctx); err != nil {
 			return a, err
 		}
 	}

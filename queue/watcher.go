@@ -31,6 +31,10 @@ type watcher struct {
 	upkeep *upkeep
 	waits  *backoff.ExponentialBackOff
 
+	// lastHeard is the server's time at the last look, or at the end of the last lease.
+	// Others read it only while the watcher is idle.
+	lastHeard time.Time
+
 	idle bool         // guarded by the consumer's lock
 	wake chan finding // ends the idle wait of Drain
 }
@@ -65,6 +69,10 @@ func (f finding) untilWork() time.Duration {
 }
 
 func (f finding) hasWork() bool { return f.untilWork() <= 0 }
+
+func (f finding) hasDueRecord() bool {
+	return f.record != nil && !decodeWait(f.record).due.After(f.readTime)
+}
 
 // start returns where a shard worker should begin to read, or nil if no item was found.
 func (f finding) start(q *Queue) *pb.Cursor {
@@ -142,6 +150,7 @@ func (w *watcher) step(ctx context.Context, found finding) (idle bool, err error
 			from = nil // the item that ended the last holder may lie anywhere
 		}
 		if found, err = w.q.look(reads, w.shard, from, time.Time{}); err != nil || !found.hasWork() {
+			w.lastHeard = found.readTime
 			return true, err
 		}
 	}
@@ -156,11 +165,16 @@ func (w *watcher) step(ctx context.Context, found finding) (idle bool, err error
 
 	w.c.setHolder(w.shard, w.c.id)
 	worker := newShardWorker(w.c, w.shard, w.upkeep, st, found)
+	if w.c.drain && !w.upkeep.purged {
+		var purge sync.WaitGroup
+		purge.Go(func() { w.upkeep.purge(reads) })
+		defer purge.Wait()
+	}
 	err = worker.run(ctx)
 	w.c.setHolder(w.shard, "")
-	if worker.exhausted && err == nil {
+	if w.lastHeard = worker.keeper.lease.stored.readTime; worker.exhausted && err == nil {
 		w.waits.Reset()
-		w.upkeep.afterWork(reads)
+		w.upkeep.request()
 	}
 	return worker.exhausted, err
 }

@@ -10,6 +10,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/stale"
 )
 
@@ -48,8 +49,9 @@ type shardWorker struct {
 	err       error // why it is leaving, if that is a failure
 }
 
-// newShardWorker returns the worker for a shard whose lease is open to c. If found.item is
-// set, it starts there.
+// newShardWorker returns the worker for a shard whose lease is open to c. stored has just
+// been read, together with the pause marker, and the queue was not paused. If found.item is
+// set, the worker starts there.
 func newShardWorker(c *consumer, s shard, u *upkeep, stored state, found finding) *shardWorker {
 	q := c.q
 	uncleanEnd := stored.owner != "" && stored.owner != c.id
@@ -69,6 +71,13 @@ func newShardWorker(c *consumer, s shard, u *upkeep, stored state, found finding
 		scan:     newScanner(q, cmp.Or(found.start(q), stored.checkpoint), stored),
 		onLoaded: w.loaded, onSweep: w.swept, onError: w.leave,
 		scanNext: true, pageLimit: firstPageItems, lastFound: time.Now(), sweepSoon: !c.drain && !found.wholeShard,
+		lastPauseCheck: time.Now(), pauseReadTime: stored.readTime,
+	}
+	if !found.hasDueRecord() && !stored.oldWaits {
+		w.fetcher.due.advance(core.Page{}, found.readTime, q.opts.Lag) // the look has done the first pass
+	}
+	if c.drain {
+		w.lastCommit = time.Now() // or else the first result would have a commit to itself
 	}
 	return w
 }
@@ -182,7 +191,8 @@ func (w *shardWorker) end(ctx context.Context) error {
 		}
 		ctx, cancel := context.WithTimeout(ctx, flushTime)
 		defer cancel()
-		if _, err := w.keeper.lease.store(ctx, next); err != nil && !errors.Is(err, errLeaseLost) {
+		var err error
+		if w.keeper.lease, err = w.keeper.lease.store(ctx, next); err != nil && !errors.Is(err, errLeaseLost) {
 			w.c.report(fmt.Errorf("the lease was left to expire: %w", err))
 		}
 	}
