@@ -38,20 +38,16 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	// The tests mostly wait for leases and backoffs, so more can run than there are cores.
-	if err := flag.Set("test.parallel", "24"); err != nil {
-		log.Fatal(err)
-	}
 	debug.SetGCPercent(200) // each test has a server of its own, and they make much garbage
 	if os.Getenv("FIRESTORE_EMULATOR_HOST") != "" {
-		m.Run() // the SDK then dials a connection that it never closes
+		_ = flag.Set("test.parallel", "24") // the tests mostly wait for the emulator
+		m.Run()                             // the SDK then dials a connection that it never closes
 		return
 	}
 	goleak.VerifyTestMain(m)
 }
 
-// consumerMain drains the queue, and prints a line for each call of its handler. An
-// item's "kind" says what the handler does with it.
+// consumerMain is a consumer in a process of its own. It prints a line for each call of its handler.
 func consumerMain(project string) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
@@ -62,28 +58,35 @@ func consumerMain(project string) error {
 	if err != nil {
 		return err
 	}
-	opts := &queue.Options{Workers: 4, FetchAhead: 8, Lease: 500 * time.Millisecond, Timeout: time.Second, Backoff: noWait}
-	if opts.MaxAttempts, err = strconv.Atoi(os.Args[1]); err != nil {
+	maxAttempts, err := strconv.Atoi(os.Args[1])
+	if err != nil {
 		return err
 	}
+	return drainByKind(ctx, client, maxAttempts, func() { fmt.Println() }, func() { os.Exit(crashCode) })
+}
+
+// drainByKind drains the queue with a handler that does what each item's "kind" says.
+// It calls onCall at the start of each call of that handler.
+func drainByKind(ctx context.Context, client *firestorex.Client, maxAttempts int, onCall, crash func()) error {
+	opts := &queue.Options{Workers: 4, FetchAhead: 8, Lease: 500 * time.Millisecond, Timeout: time.Second, Backoff: noWait, MaxAttempts: maxAttempts}
 	q, err := queue.Open(client, client.Collection("jobs"), opts)
 	if err != nil {
 		return err
 	}
-	_, err = q.Drain(ctx, func(ctx context.Context, item *queue.Item) error {
-		fmt.Println(item.Ref.ID)
-		time.Sleep(rand.N(5 * time.Millisecond))
+	_, err = q.Drain(ctx, func(work context.Context, item *queue.Item) error {
+		onCall()
 		data := item.Data()
 		switch data["kind"] {
 		case "crashes":
-			os.Exit(crashCode)
+			crash()
 		case "crashes twice":
 			if item.Attempt <= 2 {
-				os.Exit(crashCode)
+				crash()
 			}
 		case "hangs":
 			if item.Attempt == 1 {
-				select {}
+				<-ctx.Done() // and not its own context
+				return errBroken
 			}
 		case "fails":
 			if item.Attempt <= 2 {
@@ -91,7 +94,7 @@ func consumerMain(project string) error {
 			}
 		case "is rewritten":
 			if data["v"] == nil {
-				_, err := item.Ref.Update(ctx, []firestore.Update{{Path: "v", Value: "new"}})
+				_, err := item.Ref.Update(work, []firestore.Update{{Path: "v", Value: "new"}})
 				return errors.Join(err, markDone(client, item))
 			}
 		case "has a successor":
@@ -111,7 +114,7 @@ func markDone(client *firestorex.Client, item *queue.Item) error {
 	return errors.Join(count(client, item), item.Set(client.Collection("done").Doc(item.Ref.ID), done, firestore.MergeAll))
 }
 
-// A process is one run of a consumer in a process of its own.
+// A process tells how one run of a consumer went.
 type process struct {
 	calls           int // of its handler
 	killed, crashed bool
@@ -144,6 +147,32 @@ func (f *fixture) runConsumer(maxAttempts, killAfter int) (p process, err error)
 		return p, fmt.Errorf("%w: %s", err, &stderr)
 	}
 	return p, nil
+}
+
+// simulateConsumer is runConsumer on the fake clock. Closing the client stands for the
+// end of the process, since nothing of the consumer's is stored after that.
+func (f *fixture) simulateConsumer(maxAttempts, killAfter int) (process, error) {
+	ctx, cancel := context.WithCancel(f.ctx)
+	defer cancel()
+	client := f.srv.Client(f.T)
+	defer client.Close()
+	var calls atomic.Int32
+	var killed, crashed atomic.Bool
+	end := func(how *atomic.Bool) {
+		how.Store(true)
+		_ = client.Close()
+	}
+	err := drainByKind(ctx, client, maxAttempts, func() {
+		call := int(calls.Add(1))
+		time.Sleep(rand.N(5 * time.Millisecond))
+		if call == killAfter {
+			end(&killed)
+		}
+	}, func() { end(&crashed) })
+	if killed.Load() || crashed.Load() {
+		err = nil
+	}
+	return process{int(calls.Load()), killed.Load(), crashed.Load()}, err
 }
 
 func TestAnItemThatKillsItsProcessBecomesADeadLetter(t *testing.T) {
@@ -191,7 +220,20 @@ func TestOneUncleanEndLeavesHandlersConcurrent(t *testing.T) {
 }
 
 func TestKilledConsumersLoseNothingAndRepeatNoWrite(t *testing.T) {
-	f := setup(t)
+	t.Parallel()
+	t.Run("on a fake clock", func(t *testing.T) {
+		simulate(t, func(f *fixture) { testKilledConsumers(f, f.simulateConsumer) })
+	})
+	t.Run("in real processes", func(t *testing.T) {
+		if !*full {
+			t.Skip("needs -full")
+		}
+		f := setup(t)
+		testKilledConsumers(f, f.runConsumer)
+	})
+}
+
+func testKilledConsumers(f *fixture, runConsumer func(maxAttempts, killAfter int) (process, error)) {
 	q := f.open(&queue.Options{Shards: 3})
 	items := len(f.enqueue(q, size(50, 120)))
 	lastDue := time.Now()
@@ -224,10 +266,10 @@ func TestKilledConsumersLoseNothingAndRepeatNoWrite(t *testing.T) {
 				if int(kills.Load()) >= size(4, 20) {
 					killAfter = 0 // so that the test ends on a slow machine too
 				}
-				p, err := f.runConsumer(1000, killAfter)
+				p, err := runConsumer(1000, killAfter)
 				switch {
 				case err != nil:
-					t.Error(err)
+					f.Error(err)
 					return
 				case p.killed:
 					kills.Add(1)
@@ -243,7 +285,7 @@ func TestKilledConsumersLoseNothingAndRepeatNoWrite(t *testing.T) {
 	f.srv.Heal()
 
 	if kills.Load() < 1 || kills.Load()+crashes.Load() < 3 {
-		t.Errorf("only %d consumers were killed, and %d crashed", kills.Load(), crashes.Load())
+		f.Errorf("only %d consumers were killed, and %d crashed", kills.Load(), crashes.Load())
 	}
 	f.wantTotal(items)
 	f.wantDocs("done", items)
@@ -251,12 +293,12 @@ func TestKilledConsumersLoseNothingAndRepeatNoWrite(t *testing.T) {
 		done := doc.Data()
 		due, _ := done["due"].(time.Time)
 		if done["times"] != int64(1) || done["read"].(time.Time).Before(due) || done["kind"] == "is rewritten" && done["v"] != "new" {
-			t.Errorf("an item ended as %v", done)
+			f.Errorf("an item ended as %v", done)
 		}
 	}
 	for _, group := range []string{"jobs", "jobs_queue_waits", "jobs_dead"} {
 		if left, err := f.client.CollectionGroup(group).Documents(f.ctx).GetAll(); err != nil || len(left) > 0 {
-			t.Errorf("%s holds %d documents, error %v", group, len(left), err)
+			f.Errorf("%s holds %d documents, error %v", group, len(left), err)
 		}
 	}
 }

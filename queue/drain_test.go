@@ -74,6 +74,21 @@ func TestDrainEmptiesTheCollectionInFewCalls(t *testing.T) {
 	}
 }
 
+// Three round trips come before the first handler, seven commits delete the items, and
+// it takes up to four more to see that none is left and to give the lease up.
+func TestDrainOfABacklogTakesFewRoundTrips(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		const n, roundTrip = 3000, 20 * time.Millisecond
+		f.seed(n)
+		f.srv.Inject(firestoretest.Delay(roundTrip))
+		start := time.Now()
+		used := f.srv.Measure(func() { f.wantStats(f.drain(f.open(nil), succeed), queue.Stats{Handled: n}) })
+		if trips := int(time.Since(start) / roundTrip); trips > 14 || used.RPCs > 22 {
+			f.Errorf("it took %d round trips in a row, and %+v", trips, used)
+		}
+	})
+}
+
 func TestDrainStepsOverEachDeletedItemOnce(t *testing.T) {
 	t.Parallel()
 	n := size(600, 2000)
@@ -146,24 +161,25 @@ func TestDocumentsWithoutTheOrderFieldAreReported(t *testing.T) {
 }
 
 func TestARewrittenItemIsHandledAgain(t *testing.T) {
-	f := setup(t)
-	f.seed(20)
-	var versions []any
-	stats := f.drain(f.open(nil), func(ctx context.Context, item *queue.Item) error {
-		if item.Ref.ID == jobID(7) {
-			if versions = append(versions, item.Data()["v"]); len(versions) == 1 {
-				if _, err := item.Ref.Update(ctx, []firestore.Update{{Path: "v", Value: "new"}}); err != nil {
-					return err
+	simulateOrEmulate(t, func(f *fixture) {
+		f.seed(20)
+		var versions []any
+		stats := f.drain(f.open(nil), func(ctx context.Context, item *queue.Item) error {
+			if item.Ref.ID == jobID(7) {
+				if versions = append(versions, item.Data()["v"]); len(versions) == 1 {
+					if _, err := item.Ref.Update(ctx, []firestore.Update{{Path: "v", Value: "new"}}); err != nil {
+						return err
+					}
 				}
 			}
+			return count(f.client, item)
+		})
+		if diff := cmp.Diff([]any{nil, "new"}, versions); diff != "" {
+			f.Errorf("versions handled (-want +got):\n%s", diff)
 		}
-		return count(f.client, item)
+		f.wantStats(stats, queue.Stats{Handled: 20, Rewritten: 1})
+		f.wantTotal(20)
 	})
-	if diff := cmp.Diff([]any{nil, "new"}, versions); diff != "" {
-		t.Errorf("versions handled (-want +got):\n%s", diff)
-	}
-	f.wantStats(stats, queue.Stats{Handled: 20, Rewritten: 1})
-	f.wantTotal(20)
 }
 
 func TestAHandlerThatAlwaysRewritesItsItemComesToAnEnd(t *testing.T) {
@@ -225,23 +241,24 @@ func TestAnItemDeletedAfterItWasReadCommitsNothing(t *testing.T) {
 }
 
 func TestWorkersBoundTheHandlersOfAllShards(t *testing.T) {
-	f := setup(t)
-	const workers = 4
-	q := f.open(&queue.Options{Workers: workers, Shards: 3})
-	f.enqueue(q, 40)
-	var running atomic.Int32
-	full := make(chan struct{})
-	open := sync.OnceFunc(func() { close(full) })
-	f.drain(q, func(context.Context, *queue.Item) error {
-		defer running.Add(-1)
-		if n := running.Add(1); n == workers {
-			open()
-		} else if n > workers {
-			t.Errorf("%d handlers are running", n)
-		}
-		<-full
-		time.Sleep(time.Millisecond)
-		return nil
+	simulate(t, func(f *fixture) {
+		const workers = 4
+		q := f.open(&queue.Options{Workers: workers, Shards: 3})
+		f.enqueue(q, 40)
+		var running atomic.Int32
+		full := make(chan struct{})
+		open := sync.OnceFunc(func() { close(full) })
+		f.drain(q, func(context.Context, *queue.Item) error {
+			defer running.Add(-1)
+			if n := running.Add(1); n == workers {
+				open()
+			} else if n > workers {
+				f.Errorf("%d handlers are running", n)
+			}
+			<-full
+			time.Sleep(time.Millisecond)
+			return nil
+		})
 	})
 }
 
@@ -255,30 +272,31 @@ func TestFetchAheadIsBounded(t *testing.T) {
 			if tc.size > 0 && !*full {
 				t.Skip("needs -full")
 			}
-			f := setup(t)
-			payload := make([]byte, tc.size)
-			for i := range tc.items {
-				f.put(jobID(i), fields{"created": i, "payload": payload, "early": true})
-			}
-			// While the first handler waits, the rest of the items change. Those
-			// that were already in hand come out rewritten.
-			q := f.open(&queue.Options{Workers: 1, FetchAhead: tc.fetchAhead, Lease: 600 * time.Millisecond})
-			stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
-				if item.Ref.ID != jobID(0) {
-					return nil
+			simulateOrEmulate(t, func(f *fixture) {
+				payload := make([]byte, tc.size)
+				for i := range tc.items {
+					f.put(jobID(i), fields{"created": i, "payload": payload, "early": true})
 				}
-				renewals := f.srv.Usage(firestoretest.Commit).RPCs
-				f.await("the lease is renewed", func() bool { return f.srv.Usage(firestoretest.Commit).RPCs > renewals+3 })
-				for i := 1; i < tc.items; i++ {
-					if _, err := f.jobs.Doc(jobID(i)).Set(ctx, fields{"created": i}); err != nil {
-						return err
+				// While the first handler waits, the rest of the items change. Those
+				// that were already in hand come out rewritten.
+				q := f.open(&queue.Options{Workers: 1, FetchAhead: tc.fetchAhead, Lease: 600 * time.Millisecond})
+				stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
+					if item.Ref.ID != jobID(0) {
+						return nil
 					}
+					renewals := f.srv.Usage(firestoretest.Commit).RPCs
+					f.await("the lease is renewed", func() bool { return f.srv.Usage(firestoretest.Commit).RPCs > renewals+3 })
+					for i := 1; i < tc.items; i++ {
+						if _, err := f.jobs.Doc(jobID(i)).Set(ctx, fields{"created": i}); err != nil {
+							return err
+						}
+					}
+					return nil
+				})
+				if stats.Handled != tc.items || stats.Rewritten == 0 || stats.Rewritten >= tc.most {
+					f.Errorf("stats are %+v, want 1 to %d items read ahead", stats, tc.most-1)
 				}
-				return nil
 			})
-			if stats.Handled != tc.items || stats.Rewritten == 0 || stats.Rewritten >= tc.most {
-				t.Errorf("stats are %+v, want 1 to %d items read ahead", stats, tc.most-1)
-			}
 		})
 	}
 }

@@ -109,18 +109,19 @@ func TestAResentEnqueueDoesNotBringTheItemBack(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			q, err := queue.Open(f.client, f.jobs, nil)
-			f.check(err)
-			resend := f.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).Skip(1).Times(1))
-			f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
-			result := make(chan error)
-			go func() { result <- enqueue(f, q) }()
-			receive(f, resend.Fired())
-			f.wantStats(f.drain(q, succeed), queue.Stats{Handled: 1})
-			resend.Remove()
-			f.check(receive(f, result))
-			f.wantDocs("jobs", 0)
+			simulateOrEmulate(t, func(f *fixture) {
+				q, err := queue.Open(f.client, f.jobs, nil)
+				f.check(err)
+				resend := f.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).Skip(1).Times(1))
+				f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
+				result := make(chan error)
+				go func() { result <- enqueue(f, q) }()
+				receive(f, resend.Fired())
+				f.wantStats(f.drain(q, succeed), queue.Stats{Handled: 1})
+				resend.Remove()
+				f.check(receive(f, result))
+				f.wantDocs("jobs", 0)
+			})
 		})
 	}
 }
@@ -130,20 +131,21 @@ func TestConsumersDeleteReceiptsOnceTheyExpire(t *testing.T) {
 	const receipts = "jobs_queue/0/jobs_receipts"
 	for _, mode := range []string{"Drain", "Run"} {
 		t.Run(mode, func(t *testing.T) {
-			f := setup(t)
-			q := f.open(nil)
-			for _, wait := range []time.Duration{time.Hour, 20 * time.Hour, 5 * time.Hour} {
-				_, err := q.Enqueue(f.ctx, fields{})
-				f.check(err)
-				f.srv.Advance(wait)
-			}
-			if mode == "Run" {
-				f.start(q.Run, succeed)
-				f.await("receipts are deleted", func() bool { return len(f.docs(receipts)) < 3 })
-			} else {
-				f.drain(q, succeed)
-			}
-			f.wantDocs(receipts, 1)
+			simulateOrEmulate(t, func(f *fixture) {
+				q := f.open(nil)
+				for _, wait := range []time.Duration{time.Hour, 20 * time.Hour, 5 * time.Hour} {
+					_, err := q.Enqueue(f.ctx, fields{})
+					f.check(err)
+					f.srv.Advance(wait)
+				}
+				if mode == "Run" {
+					f.start(q.Run, succeed)
+					f.await("receipts are deleted", func() bool { return len(f.docs(receipts)) < 3 })
+				} else {
+					f.drain(q, succeed)
+				}
+				f.wantDocs(receipts, 1)
+			})
 		})
 	}
 }
@@ -165,36 +167,38 @@ func TestAConsumerFindsShardsThatItWasNotToldOf(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []string{"Drain", "Run"} {
 		t.Run(mode, func(t *testing.T) {
-			f := setup(t)
-			want := f.enqueue(f.open(&queue.Options{Shards: 4}), 100)
-			for _, shard := range []string{"jobs", "jobs_queue/1/jobs", "jobs_queue/2/jobs", "jobs_queue/3/jobs"} {
-				if len(f.docs(shard)) == 0 {
-					t.Errorf("%s got no item", shard)
+			simulateOrEmulate(t, func(f *fixture) {
+				want := f.enqueue(f.open(&queue.Options{Shards: 4}), 100)
+				for _, shard := range []string{"jobs", "jobs_queue/1/jobs", "jobs_queue/2/jobs", "jobs_queue/3/jobs"} {
+					if len(f.docs(shard)) == 0 {
+						f.Errorf("%s got no item", shard)
+					}
 				}
-			}
-			var seen journal
-			if mode == "Run" {
-				f.start(f.open(nil).Run, seen.handle)
-				f.await("all are handled", func() bool { return len(seen.inOrder()) >= len(want) })
-			} else {
-				f.drain(f.open(nil), seen.handle)
-			}
-			if diff := cmp.Diff(want, seen.sorted()); diff != "" {
-				t.Errorf("handled (-want +got):\n%s", diff)
-			}
+				var seen journal
+				if mode == "Run" {
+					f.start(f.open(nil).Run, seen.handle)
+					f.await("all are handled", func() bool { return len(seen.inOrder()) >= len(want) })
+				} else {
+					f.drain(f.open(nil), seen.handle)
+				}
+				if diff := cmp.Diff(want, seen.sorted()); diff != "" {
+					f.Errorf("handled (-want +got):\n%s", diff)
+				}
+			})
 		})
 	}
 }
 
 func TestDrainFollowsAChainOfItemsAcrossShards(t *testing.T) {
-	f := setup(t)
-	q := f.open(&queue.Options{Shards: 3})
-	f.put("first", fields{"created": 100})
-	stats := f.drain(q, func(_ context.Context, item *queue.Item) error {
-		if n := item.Data()["created"].(int64); n > 91 {
-			return item.Enqueue(q, fields{"created": n - 1}) // each behind the last
-		}
-		return nil
+	simulateOrEmulate(t, func(f *fixture) {
+		q := f.open(&queue.Options{Shards: 3})
+		f.put("first", fields{"created": 100})
+		stats := f.drain(q, func(_ context.Context, item *queue.Item) error {
+			if n := item.Data()["created"].(int64); n > 91 {
+				return item.Enqueue(q, fields{"created": n - 1}) // each behind the last
+			}
+			return nil
+		})
+		f.wantStats(stats, queue.Stats{Handled: 10})
 	})
-	f.wantStats(stats, queue.Stats{Handled: 10})
 }

@@ -36,54 +36,56 @@ func (e *loopError) Unwrap() error {
 func reject(context.Context, *queue.Item) error { return queue.Reject(errBroken) }
 
 func TestAFailedItemIsRetriedWithoutHoldingUpTheRest(t *testing.T) {
-	f := setup(t)
-	f.seed(4)
-	var seen journal
-	var reported atomic.Int32
-	q := f.open(&queue.Options{Workers: 1, OnError: func(err error) {
-		failure, _ := errors.AsType[*queue.ItemError](err)
-		if n := int(reported.Add(1)); !errors.Is(err, errBroken) || failure.Item.Ref.ID != jobID(0) || failure.Item.Attempt != n || failure.Dead {
-			t.Errorf("OnError heard %v", err)
+	simulateOrEmulate(t, func(f *fixture) {
+		f.seed(4)
+		var seen journal
+		var reported atomic.Int32
+		q := f.open(&queue.Options{Workers: 1, OnError: func(err error) {
+			failure, _ := errors.AsType[*queue.ItemError](err)
+			if n := int(reported.Add(1)); !errors.Is(err, errBroken) || failure.Item.Ref.ID != jobID(0) || failure.Item.Attempt != n || failure.Dead {
+				f.Errorf("OnError heard %v", err)
+			}
+			if strings.Contains(err.Error(), jobID(0)) {
+				f.Errorf("the text has the item's ID: %v", err)
+			}
+		}})
+		stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
+			err := errors.Join(seen.handle(ctx, item), count(f.client, item))
+			if item.Ref.ID == jobID(0) && item.Attempt < 3 {
+				return errBroken
+			}
+			return err
+		})
+		if diff := cmp.Diff(append(jobIDs(4), jobID(0), jobID(0)), seen.inOrder()); diff != "" {
+			f.Errorf("handled (-want +got):\n%s", diff)
 		}
-		if strings.Contains(err.Error(), jobID(0)) {
-			t.Errorf("the text has the item's ID: %v", err)
+		if reported.Load() != 2 {
+			f.Errorf("OnError heard of %d failures, want 2", reported.Load())
 		}
-	}})
-	stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
-		err := errors.Join(seen.handle(ctx, item), count(f.client, item))
-		if item.Ref.ID == jobID(0) && item.Attempt < 3 {
-			return errBroken
-		}
-		return err
+		f.wantStats(stats, queue.Stats{Handled: 4, Retried: 2})
+		f.wantTotal(4)
+		f.wantDocs("jobs_queue_waits", 0)
 	})
-	if diff := cmp.Diff(append(jobIDs(4), jobID(0), jobID(0)), seen.inOrder()); diff != "" {
-		t.Errorf("handled (-want +got):\n%s", diff)
-	}
-	if reported.Load() != 2 {
-		t.Errorf("OnError heard of %d failures, want 2", reported.Load())
-	}
-	f.wantStats(stats, queue.Stats{Handled: 4, Retried: 2})
-	f.wantTotal(4)
-	f.wantDocs("jobs_queue_waits", 0)
 }
 
 func TestDefaultAttempts(t *testing.T) {
 	t.Parallel()
 	for mode, want := range map[string]int{"Drain": 6, "Run": 50} {
 		t.Run(mode, func(t *testing.T) {
-			f := setup(t)
-			f.seed(1)
-			died := make(chan int, 1)
-			q := f.open(&queue.Options{FetchAhead: 1, Backoff: noWait, OnError: func(err error) {
-				if failure, _ := errors.AsType[*queue.ItemError](err); failure.Dead {
-					died <- failure.Item.Attempt
+			simulateOrEmulate(t, func(f *fixture) {
+				f.seed(1)
+				died := make(chan int, 1)
+				q := f.open(&queue.Options{FetchAhead: 1, Backoff: noWait, OnError: func(err error) {
+					if failure, _ := errors.AsType[*queue.ItemError](err); failure.Dead {
+						died <- failure.Item.Attempt
+					}
+				}})
+				consume := map[string]func(context.Context, handler) (queue.Stats, error){"Drain": q.Drain, "Run": q.Run}[mode]
+				f.start(consume, func(context.Context, *queue.Item) error { return errBroken })
+				if got := receive(f, died); got != want {
+					f.Errorf("the item died at attempt %d, want %d", got, want)
 				}
-			}})
-			consume := map[string]func(context.Context, handler) (queue.Stats, error){"Drain": q.Drain, "Run": q.Run}[mode]
-			f.start(consume, func(context.Context, *queue.Item) error { return errBroken })
-			if got := receive(f, died); got != want {
-				t.Errorf("the item died at attempt %d, want %d", got, want)
-			}
+			})
 		})
 	}
 }
@@ -92,19 +94,20 @@ func TestTheDefaultWaitGrowsUpToTenMinutes(t *testing.T) {
 	t.Parallel()
 	for failures, want := range map[int]time.Duration{8: 51200 * time.Millisecond, 40: 10 * time.Minute} {
 		t.Run(want.String(), func(t *testing.T) {
-			f := setup(t)
-			f.put("a", fields{})
-			record := f.client.Doc("jobs_queue_waits/a")
-			must(record.Set(f.ctx, fields{"version": 2, "due": time.Unix(0, 0), "failures": failures, "order": 1}))
-			f.start(f.open(nil).Run, func(context.Context, *queue.Item) error { return errBroken })
-			var snap *firestore.DocumentSnapshot
-			f.await("it has failed again", func() bool {
-				snap = must(record.Get(f.ctx))
-				return snap.Data()["failures"] == int64(failures+1)
+			simulateOrEmulate(t, func(f *fixture) {
+				f.put("a", fields{})
+				record := f.client.Doc("jobs_queue_waits/a")
+				must(record.Set(f.ctx, fields{"version": 2, "due": time.Unix(0, 0), "failures": failures, "order": 1}))
+				f.start(f.open(nil).Run, func(context.Context, *queue.Item) error { return errBroken })
+				var snap *firestore.DocumentSnapshot
+				f.await("it has failed again", func() bool {
+					snap = must(record.Get(f.ctx))
+					return snap.Data()["failures"] == int64(failures+1)
+				})
+				if wait := snap.Data()["due"].(time.Time).Sub(snap.UpdateTime); wait < want/2 || wait > min(want*5/4, 10*time.Minute) {
+					f.Errorf("the wait is %v", wait)
+				}
 			})
-			if wait := snap.Data()["due"].(time.Time).Sub(snap.UpdateTime); wait < want/2 || wait > min(want*5/4, 10*time.Minute) {
-				t.Errorf("the wait is %v", wait)
-			}
 		})
 	}
 }
@@ -113,26 +116,27 @@ func TestAHandlerThatHangsUsesUpItsOwnAttempts(t *testing.T) {
 	t.Parallel()
 	for _, manner := range []string{"heeds its context", "ignores its context"} {
 		t.Run(manner, func(t *testing.T) {
-			f := setup(t)
-			f.seed(3)
-			over := make(chan struct{})
-			defer close(over)
-			q := f.open(&queue.Options{Workers: 1, Timeout: 100 * time.Millisecond, MaxAttempts: 2, Backoff: noWait})
-			stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
-				switch {
-				case item.Ref.ID != jobID(0):
-					return nil
-				case manner == "heeds its context":
-					<-ctx.Done()
-				default:
-					<-over
+			simulate(t, func(f *fixture) {
+				f.seed(3)
+				over := make(chan struct{})
+				defer close(over)
+				q := f.open(&queue.Options{Workers: 1, Timeout: 100 * time.Millisecond, MaxAttempts: 2, Backoff: noWait})
+				stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
+					switch {
+					case item.Ref.ID != jobID(0):
+						return nil
+					case manner == "heeds its context":
+						<-ctx.Done()
+					default:
+						<-over
+					}
+					return ctx.Err()
+				})
+				f.wantStats(stats, queue.Stats{Handled: 2, Retried: 1, Dead: 1})
+				if text := f.letters(q)[0].Error; !strings.Contains(text, "deadline exceeded") {
+					f.Errorf("the letter says %q", text)
 				}
-				return ctx.Err()
 			})
-			f.wantStats(stats, queue.Stats{Handled: 2, Retried: 1, Dead: 1})
-			if text := f.letters(q)[0].Error; !strings.Contains(text, "deadline exceeded") {
-				t.Errorf("the letter says %q", text)
-			}
 		})
 	}
 }
@@ -197,62 +201,65 @@ func TestFailuresEndInADeadLetterAndSpareTheBatch(t *testing.T) {
 			if name == "oversized commit" && !*full {
 				t.Skip("needs -full")
 			}
-			f := setup(t)
-			f.seed(20)
-			q := f.open(&queue.Options{MaxAttempts: 3, Backoff: noWait})
-			stats := f.drain(q, func(_ context.Context, item *queue.Item) error {
-				if err := count(f.client, item); err != nil || item.Ref.ID != jobID(11) {
-					return err
+			simulateOrEmulate(t, func(f *fixture) {
+				f.seed(20)
+				q := f.open(&queue.Options{MaxAttempts: 3, Backoff: noWait})
+				stats := f.drain(q, func(_ context.Context, item *queue.Item) error {
+					if err := count(f.client, item); err != nil || item.Ref.ID != jobID(11) {
+						return err
+					}
+					return tc.fail(f, item)
+				})
+				if stats.Handled != 19 || stats.Dead != 1 {
+					f.Errorf("stats are %+v", stats)
 				}
-				return tc.fail(f, item)
+				f.wantTotal(19)
+				f.wantDocs("jobs_queue_waits", 0)
+				letters := f.letters(q)
+				if len(letters) != 1 {
+					f.Fatalf("there are %d dead letters", len(letters))
+				}
+				if l := letters[0]; l.Item.Ref.ID != jobID(11) || l.Attempts != tc.attempts || !strings.Contains(l.Error, tc.text) {
+					f.Errorf("the letter is for %s after %d attempts: %.200s", l.Item.Ref.ID, l.Attempts, l.Error)
+				}
 			})
-			if stats.Handled != 19 || stats.Dead != 1 {
-				t.Errorf("stats are %+v", stats)
-			}
-			f.wantTotal(19)
-			f.wantDocs("jobs_queue_waits", 0)
-			letters := f.letters(q)
-			if len(letters) != 1 {
-				t.Fatalf("there are %d dead letters", len(letters))
-			}
-			if l := letters[0]; l.Item.Ref.ID != jobID(11) || l.Attempts != tc.attempts || !strings.Contains(l.Error, tc.text) {
-				t.Errorf("the letter is for %s after %d attempts: %.200s", l.Item.Ref.ID, l.Attempts, l.Error)
-			}
 		})
 	}
 }
 
 func TestBatchMatesDoNotWinTheSameVersion(t *testing.T) {
-	f := setup(t)
-	const n = 6
-	f.seed(n)
-	total := f.client.Doc("totals/all")
-	_, err := total.Set(f.ctx, fields{"n": 0})
-	f.check(err)
-	f.drain(f.open(&queue.Options{MaxAttempts: 1000, Backoff: noWait}), func(ctx context.Context, item *queue.Item) error {
-		snap, err := total.Get(ctx)
-		if err != nil {
-			return err
-		}
-		return item.Update(total, []firestore.Update{{Path: "n", Value: snap.Data()["n"].(int64) + 1}}, firestore.LastUpdateTime(snap.UpdateTime))
+	simulateOrEmulate(t, func(f *fixture) {
+		const n = 6
+		f.seed(n)
+		total := f.client.Doc("totals/all")
+		_, err := total.Set(f.ctx, fields{"n": 0})
+		f.check(err)
+		f.drain(f.open(&queue.Options{MaxAttempts: 1000, Backoff: noWait}), func(ctx context.Context, item *queue.Item) error {
+			snap, err := total.Get(ctx)
+			if err != nil {
+				return err
+			}
+			return item.Update(total, []firestore.Update{{Path: "n", Value: snap.Data()["n"].(int64) + 1}}, firestore.LastUpdateTime(snap.UpdateTime))
+		})
+		f.wantTotal(n)
 	})
-	f.wantTotal(n)
 }
 
 func TestAnAttachedWriteToABatchMateIsSeen(t *testing.T) {
-	f := setup(t)
-	f.seed(2)
-	var last any
-	f.drain(f.open(&queue.Options{Workers: 1}), func(_ context.Context, item *queue.Item) error {
-		if item.Ref.ID == jobID(0) {
-			return item.Update(f.jobs.Doc(jobID(1)), []firestore.Update{{Path: "v", Value: "new"}})
+	simulateOrEmulate(t, func(f *fixture) {
+		f.seed(2)
+		var last any
+		f.drain(f.open(&queue.Options{Workers: 1}), func(_ context.Context, item *queue.Item) error {
+			if item.Ref.ID == jobID(0) {
+				return item.Update(f.jobs.Doc(jobID(1)), []firestore.Update{{Path: "v", Value: "new"}})
+			}
+			last = item.Data()["v"]
+			return nil
+		})
+		if last != "new" {
+			f.Error("the item was deleted with its new version unseen")
 		}
-		last = item.Data()["v"]
-		return nil
 	})
-	if last != "new" {
-		t.Error("the item was deleted with its new version unseen")
-	}
 }
 
 func TestADeadLetterCanBePutBackWhateverItsShape(t *testing.T) {
@@ -267,28 +274,29 @@ func TestADeadLetterCanBePutBackWhateverItsShape(t *testing.T) {
 		"20 deep":      deep,
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			want := fields{"created": int64(1), "p": payload}
-			f.put("a", want)
-			q := f.open(nil)
-			f.wantStats(f.drain(q, reject), queue.Stats{Dead: 1})
-			letter := f.letters(q)[0]
-			if !reflect.DeepEqual(want, letter.Item.Data()) {
-				t.Error("the letter does not hold the item")
-			}
-
-			f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
-			f.check(q.Requeue(f.ctx, letter.ID))
-			stats := f.drain(q, func(_ context.Context, item *queue.Item) error {
-				if item.Ref.ID != "a" || item.Attempt != 1 || !reflect.DeepEqual(want, item.Data()) {
-					t.Errorf("item %s came back changed, at attempt %d", item.Ref.ID, item.Attempt)
+			simulateOrEmulate(t, func(f *fixture) {
+				want := fields{"created": int64(1), "p": payload}
+				f.put("a", want)
+				q := f.open(nil)
+				f.wantStats(f.drain(q, reject), queue.Stats{Dead: 1})
+				letter := f.letters(q)[0]
+				if !reflect.DeepEqual(want, letter.Item.Data()) {
+					f.Error("the letter does not hold the item")
 				}
-				return nil
+
+				f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
+				f.check(q.Requeue(f.ctx, letter.ID))
+				stats := f.drain(q, func(_ context.Context, item *queue.Item) error {
+					if item.Ref.ID != "a" || item.Attempt != 1 || !reflect.DeepEqual(want, item.Data()) {
+						f.Errorf("item %s came back changed, at attempt %d", item.Ref.ID, item.Attempt)
+					}
+					return nil
+				})
+				f.wantStats(stats, queue.Stats{Handled: 1})
+				if left, err := f.client.Collection("jobs_dead").DocumentRefs(f.ctx).GetAll(); err != nil || len(left) > 0 {
+					f.Errorf("%d letters or their parts are left, error %v", len(left), err)
+				}
 			})
-			f.wantStats(stats, queue.Stats{Handled: 1})
-			if left, err := f.client.Collection("jobs_dead").DocumentRefs(f.ctx).GetAll(); err != nil || len(left) > 0 {
-				t.Errorf("%d letters or their parts are left, error %v", len(left), err)
-			}
 		})
 	}
 }
@@ -320,45 +328,46 @@ func TestDeadLettersOfOneIDAreKeptApart(t *testing.T) {
 }
 
 func TestWaitsAndAttemptsOutlastTheConsumer(t *testing.T) {
-	f := setup(t)
-	f.seed(3)
-	opts := &queue.Options{MaxPoll: 50 * time.Millisecond, Backoff: func(int) time.Duration { return 10 * time.Minute }}
-	first := f.start(f.open(opts).Run, func(_ context.Context, item *queue.Item) error {
-		if item.Ref.ID == jobID(0) {
-			return errBroken
+	simulateOrEmulate(t, func(f *fixture) {
+		f.seed(3)
+		opts := &queue.Options{MaxPoll: 50 * time.Millisecond, Backoff: func(int) time.Duration { return 10 * time.Minute }}
+		first := f.start(f.open(opts).Run, func(_ context.Context, item *queue.Item) error {
+			if item.Ref.ID == jobID(0) {
+				return errBroken
+			}
+			return queue.Snooze(10 * time.Minute)
+		})
+		f.await("all wait", func() bool { return len(f.docs("jobs_queue_waits")) == 3 })
+		f.wantStats(first.stop(), queue.Stats{Retried: 1, Snoozed: 2})
+		_, err := f.jobs.Doc(jobID(2)).Delete(f.ctx)
+		f.check(err)
+
+		f.put("later", fields{"created": 9})
+		items := make(chan *queue.Item, 3)
+		second := f.start(f.open(opts).Drain, func(_ context.Context, item *queue.Item) error {
+			items <- item
+			return nil
+		})
+		if id := receive(f, items).Ref.ID; id != "later" {
+			f.Fatalf("%s was handled before it was due", id)
 		}
-		return queue.Snooze(10 * time.Minute)
-	})
-	f.await("all wait", func() bool { return len(f.docs("jobs_queue_waits")) == 3 })
-	f.wantStats(first.stop(), queue.Stats{Retried: 1, Snoozed: 2})
-	_, err := f.jobs.Doc(jobID(2)).Delete(f.ctx)
-	f.check(err)
+		f.await("the later item is deleted", func() bool { return len(f.docs("jobs")) <= 2 })
+		if len(items) > 0 {
+			f.Fatal("an item was handled before it was due")
+		}
 
-	f.put("later", fields{"created": 9})
-	items := make(chan *queue.Item, 3)
-	second := f.start(f.open(opts).Drain, func(_ context.Context, item *queue.Item) error {
-		items <- item
-		return nil
+		f.srv.Advance(11 * time.Minute)
+		f.wantStats(second.wait(), queue.Stats{Handled: 3})
+		attempts := map[string]int{}
+		for range 2 {
+			item := receive(f, items)
+			attempts[item.Ref.ID] = item.Attempt
+		}
+		if diff := cmp.Diff(map[string]int{jobID(0): 2, jobID(1): 1}, attempts); diff != "" {
+			f.Errorf("attempts (-want +got):\n%s", diff)
+		}
+		f.wantDocs("jobs", 0)
 	})
-	if id := receive(f, items).Ref.ID; id != "later" {
-		t.Fatalf("%s was handled before it was due", id)
-	}
-	f.await("the later item is deleted", func() bool { return len(f.docs("jobs")) <= 2 })
-	if len(items) > 0 {
-		t.Fatal("an item was handled before it was due")
-	}
-
-	f.srv.Advance(11 * time.Minute)
-	f.wantStats(second.wait(), queue.Stats{Handled: 3})
-	attempts := map[string]int{}
-	for range 2 {
-		item := receive(f, items)
-		attempts[item.Ref.ID] = item.Attempt
-	}
-	if diff := cmp.Diff(map[string]int{jobID(0): 2, jobID(1): 1}, attempts); diff != "" {
-		t.Errorf("attempts (-want +got):\n%s", diff)
-	}
-	f.wantDocs("jobs", 0)
 }
 
 func TestAttachedWritesAreCopiedAndSealed(t *testing.T) {

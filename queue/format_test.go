@@ -23,6 +23,7 @@ import (
 // loadGolden stores the sample of a version of the format.
 func (f *fixture) loadGolden(version int) {
 	f.Helper()
+	f.srv.Advance(max(0, time.Date(2026, 6, 1, 0, 0, 0, 0, time.UTC).Sub(f.srv.Now()))) // a fake clock starts before the samples' times
 	text, err := os.ReadFile(fmt.Sprintf("testdata/v%d.json", version))
 	f.check(err)
 	var commit pb.CommitRequest
@@ -39,49 +40,51 @@ func TestTheGoldenStatesAreTakenOver(t *testing.T) {
 		2: {"crashed 2 7", "failed 3 2", "next 1 6", "requeued 1 1", "scheduled 1 4", "sharded 1 3"},
 	} {
 		t.Run(fmt.Sprint("version ", version), func(t *testing.T) {
-			f := setup(t)
-			f.loadGolden(version)
-			f.srv.Advance(15 * time.Second)
-			var mu sync.Mutex
-			var got []string
-			f.drain(f.open(nil), func(_ context.Context, item *queue.Item) error {
-				mu.Lock()
-				defer mu.Unlock()
-				got = append(got, fmt.Sprint(item.Ref.ID, " ", item.Attempt, " ", item.Data()["created"]))
-				return nil
+			simulateOrEmulate(t, func(f *fixture) {
+				f.loadGolden(version)
+				f.srv.Advance(15 * time.Second)
+				var mu sync.Mutex
+				var got []string
+				f.drain(f.open(nil), func(_ context.Context, item *queue.Item) error {
+					mu.Lock()
+					defer mu.Unlock()
+					got = append(got, fmt.Sprint(item.Ref.ID, " ", item.Attempt, " ", item.Data()["created"]))
+					return nil
+				})
+				slices.Sort(got)
+				if diff := cmp.Diff(want, got); diff != "" {
+					f.Errorf("handled (-want +got):\n%s", diff)
+				}
+				f.wantDocs("jobs_queue/0/jobs_waiting", 0)
 			})
-			slices.Sort(got)
-			if diff := cmp.Diff(want, got); diff != "" {
-				t.Errorf("handled (-want +got):\n%s", diff)
-			}
-			f.wantDocs("jobs_queue/0/jobs_waiting", 0)
 		})
 	}
 }
 
 func TestOldWaitsKeepTheirTimeAndTheirItem(t *testing.T) {
-	f := setup(t)
-	later := f.srv.Now().Add(time.Hour)
-	f.put("snoozed", fields{"created": 1})
-	for _, id := range []string{"snoozed", "deleted", "replaced"} {
-		must(f.client.Doc("jobs_queue/0/jobs_waiting/"+id).Set(f.ctx, fields{"failures": 2, "due": later}))
-	}
-	f.put("replaced", fields{"created": 2})
-	must(f.client.Doc("jobs_queue/0").Set(f.ctx, fields{"version": 1}))
+	simulateOrEmulate(t, func(f *fixture) {
+		later := f.srv.Now().Add(time.Hour)
+		f.put("snoozed", fields{"created": 1})
+		for _, id := range []string{"snoozed", "deleted", "replaced"} {
+			must(f.client.Doc("jobs_queue/0/jobs_waiting/"+id).Set(f.ctx, fields{"failures": 2, "due": later}))
+		}
+		f.put("replaced", fields{"created": 2})
+		must(f.client.Doc("jobs_queue/0").Set(f.ctx, fields{"version": 1}))
 
-	attempts := make(chan string, 2)
-	q := f.open(&queue.Options{MaxPoll: 50 * time.Millisecond})
-	drain := f.start(q.Drain, func(_ context.Context, item *queue.Item) error {
-		attempts <- fmt.Sprint(item.Ref.ID, " ", item.Attempt, " ", item.ReadTime.After(later))
-		return nil
+		attempts := make(chan string, 2)
+		q := f.open(&queue.Options{MaxPoll: 50 * time.Millisecond})
+		drain := f.start(q.Drain, func(_ context.Context, item *queue.Item) error {
+			attempts <- fmt.Sprint(item.Ref.ID, " ", item.Attempt, " ", item.ReadTime.After(later))
+			return nil
+		})
+		first := receive(f, attempts)
+		f.srv.Advance(2 * time.Hour)
+		if second := receive(f, attempts); first != "replaced 1 false" || second != "snoozed 3 true" {
+			f.Errorf("handled %q and %q", first, second)
+		}
+		f.wantStats(drain.wait(), queue.Stats{Handled: 2})
+		f.wantDocs("jobs_queue/0/jobs_waiting", 0)
 	})
-	first := receive(f, attempts)
-	f.srv.Advance(2 * time.Hour)
-	if second := receive(f, attempts); first != "replaced 1 false" || second != "snoozed 3 true" {
-		t.Errorf("handled %q and %q", first, second)
-	}
-	f.wantStats(drain.wait(), queue.Stats{Handled: 2})
-	f.wantDocs("jobs_queue/0/jobs_waiting", 0)
 }
 
 func TestTheGoldenLettersOpen(t *testing.T) {
@@ -98,24 +101,25 @@ func TestTheGoldenLettersOpen(t *testing.T) {
 }
 
 func TestWhatIsWrittenHasTheGoldenLayout(t *testing.T) {
-	f := setup(t)
-	f.put("failed", fields{"created": 1})
-	f.put("readable", fields{"created": 2})
-	f.put("packed", fields{"created": 3, "p": make([]byte, 1<<20-100)})
-	run := f.start(f.open(nil).Run, func(_ context.Context, item *queue.Item) error {
-		if item.Ref.ID == "failed" {
-			return queue.Snooze(time.Hour)
-		}
-		return queue.Reject(errBroken)
-	})
-	f.await("all are settled", func() bool { return len(f.docs("jobs_dead")) == 2 && len(f.docs("jobs_queue_waits")) == 1 })
-	run.stop()
+	simulateOrEmulate(t, func(f *fixture) {
+		f.put("failed", fields{"created": 1})
+		f.put("readable", fields{"created": 2})
+		f.put("packed", fields{"created": 3, "p": make([]byte, 1<<20-100)})
+		run := f.start(f.open(nil).Run, func(_ context.Context, item *queue.Item) error {
+			if item.Ref.ID == "failed" {
+				return queue.Snooze(time.Hour)
+			}
+			return queue.Reject(errBroken)
+		})
+		f.await("all are settled", func() bool { return len(f.docs("jobs_dead")) == 2 && len(f.docs("jobs_queue_waits")) == 1 })
+		run.stop()
 
-	golden := fixtureOn(t, firestoretest.New(t))
-	golden.loadGolden(2)
-	if diff := cmp.Diff(golden.layout(), f.layout()); diff != "" {
-		t.Errorf("layout (-golden +written):\n%s", diff)
-	}
+		golden := fixtureOn(f.T, firestoretest.New(f.T))
+		golden.loadGolden(2)
+		if diff := cmp.Diff(golden.layout(), f.layout()); diff != "" {
+			f.Errorf("layout (-golden +written):\n%s", diff)
+		}
+	})
 }
 
 // layout lists the names and types of the fields in the queue's own documents.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -22,7 +23,7 @@ type (
 	fields  = map[string]any
 )
 
-var full = flag.Bool("full", false, "use large sizes, and run the tests that need tens of megabytes")
+var full = flag.Bool("full", false, "use large sizes, and run the tests that need tens of megabytes or seconds of real time")
 
 // size returns one of two sizes, by the flag -full.
 func size(usual, large int) int {
@@ -58,6 +59,17 @@ func simulate(t *testing.T, test func(f *fixture)) {
 		f.ctx = noDeadline{ctx} // so that the client's own timeout applies
 		test(f)
 	})
+}
+
+// simulateOrEmulate is [simulate], except that the test runs in real time on Google's
+// emulator if there is one. It is for tests that wait on short timers only.
+func simulateOrEmulate(t *testing.T, test func(f *fixture)) {
+	t.Helper()
+	if os.Getenv("FIRESTORE_EMULATOR_HOST") == "" {
+		simulate(t, test)
+	} else {
+		test(setup(t))
+	}
 }
 
 func fixtureOn(t *testing.T, srv *firestoretest.Server) *fixture {
@@ -253,11 +265,11 @@ func receive[T any](f *fixture, c <-chan T) (v T) {
 // await waits for a state of the server, which has no signal of its own.
 func (f *fixture) await(what string, reached func() bool) {
 	f.Helper()
-	for !reached() {
+	for pause := 10 * time.Millisecond; !reached(); pause = min(2*pause, 300*time.Millisecond) {
 		if f.ctx.Err() != nil {
 			f.Fatalf("gave up waiting until %s", what)
 		}
-		time.Sleep(30 * time.Millisecond)
+		time.Sleep(pause)
 	}
 }
 

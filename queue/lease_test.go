@@ -38,42 +38,43 @@ func TestConsumersHandleEachItemOnceUnderFaults(t *testing.T) {
 		"shards":        {&queue.Options{FetchAhead: 4, Shards: 4}, size(30, 120), 0.3},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			want := jobIDs(tc.items)
-			if tc.opts != nil && tc.opts.Shards > 1 {
-				want = f.enqueue(f.open(tc.opts), tc.items)
-			} else {
-				f.seedWith(tc.items, func(i int) fields { return fields{"created": i / 50} })
-			}
-			lost := f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).If(deletes).Times(1))
-			f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(tc.lost))
-			f.srv.Inject(firestoretest.Reject(codes.Unavailable).Chance(0.05))
-			f.srv.Inject(firestoretest.Cut(3).On(firestoretest.RunQuery).Chance(0.2))
+			simulateOrEmulate(t, func(f *fixture) {
+				want := jobIDs(tc.items)
+				if tc.opts != nil && tc.opts.Shards > 1 {
+					want = f.enqueue(f.open(tc.opts), tc.items)
+				} else {
+					f.seedWith(tc.items, func(i int) fields { return fields{"created": i / 50} })
+				}
+				lost := f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).If(deletes).Times(1))
+				f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(tc.lost))
+				f.srv.Inject(firestoretest.Reject(codes.Unavailable).Chance(0.05))
+				f.srv.Inject(firestoretest.Cut(3).On(firestoretest.RunQuery).Chance(0.2))
 
-			var seen journal
-			h := func(ctx context.Context, item *queue.Item) error {
-				return errors.Join(seen.handle(ctx, item), count(f.client, item))
-			}
-			var handled atomic.Int64
-			var consumers sync.WaitGroup
-			for range 3 {
-				q := f.open(tc.opts)
-				consumers.Go(func() {
-					stats, err := q.Drain(f.ctx, h)
-					if err != nil {
-						t.Error(err)
-					}
-					f.wantTotal(tc.items) // already, whichever returns first
-					handled.Add(int64(stats.Handled))
-				})
-			}
-			consumers.Wait()
-			if diff := cmp.Diff(want, seen.sorted()); diff != "" {
-				t.Errorf("handled (-want +got):\n%s", diff)
-			}
-			if handled.Load() != int64(tc.items) || lost.Hits() == 0 {
-				t.Errorf("the stats count %d items, and %d replies were lost", handled.Load(), lost.Hits())
-			}
+				var seen journal
+				h := func(ctx context.Context, item *queue.Item) error {
+					return errors.Join(seen.handle(ctx, item), count(f.client, item))
+				}
+				var handled atomic.Int64
+				var consumers sync.WaitGroup
+				for range 3 {
+					q := f.open(tc.opts)
+					consumers.Go(func() {
+						stats, err := q.Drain(f.ctx, h)
+						if err != nil {
+							f.Error(err)
+						}
+						f.wantTotal(tc.items) // already, whichever returns first
+						handled.Add(int64(stats.Handled))
+					})
+				}
+				consumers.Wait()
+				if diff := cmp.Diff(want, seen.sorted()); diff != "" {
+					f.Errorf("handled (-want +got):\n%s", diff)
+				}
+				if handled.Load() != int64(tc.items) || lost.Hits() == 0 {
+					f.Errorf("the stats count %d items, and %d replies were lost", handled.Load(), lost.Hits())
+				}
+			})
 		})
 	}
 }
@@ -124,49 +125,51 @@ func TestOnlyOneOfTwoHoldersCommitsAnItem(t *testing.T) {
 	t.Parallel()
 	for _, first := range []string{"suspended", "successor"} {
 		t.Run(first, func(t *testing.T) {
-			f := setup(t)
-			f.seed(1)
-			started := make(chan struct{}, 2)
-			proceed := map[string]chan struct{}{"suspended": make(chan struct{}), "successor": make(chan struct{})}
-			consumer := func(name string) *background {
-				defer receive(f, started)
-				return f.start(f.open(&queue.Options{Lease: 5 * time.Minute}).Drain, func(_ context.Context, item *queue.Item) error {
-					started <- struct{}{}
-					<-proceed[name]
-					return errors.Join(count(f.client, item), item.Create(f.client.Doc("winners/"+name), fields{}))
-				})
-			}
-			suspended := consumer("suspended")
-			f.srv.Advance(6 * time.Minute)
-			successor := consumer("successor")
+			simulateOrEmulate(t, func(f *fixture) {
+				f.seed(1)
+				started := make(chan struct{}, 2)
+				proceed := map[string]chan struct{}{"suspended": make(chan struct{}), "successor": make(chan struct{})}
+				consumer := func(name string) *background {
+					defer receive(f, started)
+					return f.start(f.open(&queue.Options{Lease: 5 * time.Minute}).Drain, func(_ context.Context, item *queue.Item) error {
+						started <- struct{}{}
+						<-proceed[name]
+						return errors.Join(count(f.client, item), item.Create(f.client.Doc("winners/"+name), fields{}))
+					})
+				}
+				suspended := consumer("suspended")
+				f.srv.Advance(6 * time.Minute)
+				successor := consumer("successor")
 
-			close(proceed[first])
-			f.await("the item is deleted", func() bool { return len(f.docs("jobs")) == 0 })
-			close(proceed[map[string]string{"suspended": "successor", "successor": "suspended"}[first]])
-			a, b := suspended.wait(), successor.wait()
-			if winners := f.docs("winners"); len(winners) != 1 || winners[0].Ref.ID != first || a.Handled+b.Handled != 1 || a.Vanished+b.Vanished != 1 {
-				t.Errorf("%d consumers committed; their stats are %+v and %+v", len(winners), a, b)
-			}
-			f.wantTotal(1)
+				close(proceed[first])
+				f.await("the item is deleted", func() bool { return len(f.docs("jobs")) == 0 })
+				close(proceed[map[string]string{"suspended": "successor", "successor": "suspended"}[first]])
+				a, b := suspended.wait(), successor.wait()
+				if winners := f.docs("winners"); len(winners) != 1 || winners[0].Ref.ID != first || a.Handled+b.Handled != 1 || a.Vanished+b.Vanished != 1 {
+					f.Errorf("%d consumers committed; their stats are %+v and %+v", len(winners), a, b)
+				}
+				f.wantTotal(1)
+			})
 		})
 	}
 }
 
 func TestLosingTheLeaseCancelsHandlers(t *testing.T) {
-	f := setup(t)
-	f.seed(1)
-	var calls atomic.Int32
-	stats := f.drain(f.open(&queue.Options{Lease: 300 * time.Millisecond}), func(ctx context.Context, _ *queue.Item) error {
-		if calls.Add(1) > 1 {
-			return nil
+	simulateOrEmulate(t, func(f *fixture) {
+		f.seed(1)
+		var calls atomic.Int32
+		stats := f.drain(f.open(&queue.Options{Lease: 300 * time.Millisecond}), func(ctx context.Context, _ *queue.Item) error {
+			if calls.Add(1) > 1 {
+				return nil
+			}
+			_, err := f.client.Doc("jobs_queue/0").Set(ctx, fields{"version": 1, "owner": "rival", "token": "t", "leaseMillis": 100})
+			<-ctx.Done()
+			return errors.Join(err, ctx.Err())
+		})
+		if stats.Handled != 1 || stats.LeasesLost != 1 || stats.Retried != 0 {
+			f.Errorf("stats are %+v", stats)
 		}
-		_, err := f.client.Doc("jobs_queue/0").Set(ctx, fields{"version": 1, "owner": "rival", "token": "t", "leaseMillis": 100})
-		<-ctx.Done()
-		return errors.Join(err, ctx.Err())
 	})
-	if stats.Handled != 1 || stats.LeasesLost != 1 || stats.Retried != 0 {
-		t.Errorf("stats are %+v", stats)
-	}
 }
 
 func TestAHungCommitIsSentAgainInTime(t *testing.T) {
@@ -196,60 +199,62 @@ func (f *fixture) holders(q *queue.Queue) []int {
 }
 
 func TestConsumersEvenOutBusyShards(t *testing.T) {
-	f := setup(t)
-	opts := &queue.Options{Shards: 4, Workers: 1, Lease: 2 * time.Second, FetchAhead: 20}
-	q := f.open(opts)
-	want := f.enqueue(q, 400)
-	var seen journal
-	evened := make(chan struct{})
-	h := func(ctx context.Context, item *queue.Item) error {
-		select {
-		case <-evened:
-		case <-time.After(100 * time.Millisecond):
+	simulate(t, func(f *fixture) {
+		opts := &queue.Options{Shards: 4, Workers: 1, Lease: 2 * time.Second, FetchAhead: 20}
+		q := f.open(opts)
+		want := f.enqueue(q, 400)
+		var seen journal
+		evened := make(chan struct{})
+		h := func(ctx context.Context, item *queue.Item) error {
+			select {
+			case <-evened:
+			case <-time.After(100 * time.Millisecond):
+			}
+			return seen.handle(ctx, item)
 		}
-		return seen.handle(ctx, item)
-	}
-	runs := []*background{f.start(f.open(opts).Run, h)}
-	f.await("one consumer holds all", func() bool { return slices.Equal(f.holders(q), []int{4}) })
-	runs = append(runs, f.start(f.open(opts).Run, h))
-	f.await("each holds two", func() bool { return slices.Equal(f.holders(q), []int{2, 2}) })
-	close(evened)
+		runs := []*background{f.start(f.open(opts).Run, h)}
+		f.await("one consumer holds all", func() bool { return slices.Equal(f.holders(q), []int{4}) })
+		runs = append(runs, f.start(f.open(opts).Run, h))
+		f.await("each holds two", func() bool { return slices.Equal(f.holders(q), []int{2, 2}) })
+		close(evened)
 
-	f.drain(q, h) // beside them, it still sees the end
-	if diff := cmp.Diff(want, seen.sorted()); diff != "" {
-		t.Errorf("handled (-want +got):\n%s", diff)
-	}
-	for _, run := range runs {
-		if stats := run.stop(); stats.LeasesLost > 0 {
-			t.Errorf("stats are %+v", stats)
+		f.drain(q, h) // beside them, it still sees the end
+		if diff := cmp.Diff(want, seen.sorted()); diff != "" {
+			f.Errorf("handled (-want +got):\n%s", diff)
 		}
-	}
+		for _, run := range runs {
+			if stats := run.stop(); stats.LeasesLost > 0 {
+				f.Errorf("stats are %+v", stats)
+			}
+		}
+	})
 }
 
 func TestALongHandlerDoesNotStallAHandOver(t *testing.T) {
-	f := setup(t)
-	f.seed(1)
-	started, proceed := make(chan struct{}), make(chan struct{})
-	quick, handled := relay()
-	run := f.start(f.open(&queue.Options{Lease: 1500 * time.Millisecond}).Run, func(ctx context.Context, item *queue.Item) error {
-		if item.Ref.ID != jobID(0) {
-			return quick(ctx, item)
-		}
-		close(started)
-		<-proceed
-		return nil
-	})
-	receive(f, started)
-	state := f.client.Doc("jobs_queue/0")
-	asked, err := state.Update(f.ctx, []firestore.Update{{Path: "wantedBy", Value: "another"}})
-	f.check(err)
-	f.await("the holder has seen the request", func() bool { return must(state.Get(f.ctx)).UpdateTime.After(asked.UpdateTime) })
-	f.put("quick", fields{"created": 1})
-	receive(f, handled)
+	simulateOrEmulate(t, func(f *fixture) {
+		f.seed(1)
+		started, proceed := make(chan struct{}), make(chan struct{})
+		quick, handled := relay()
+		run := f.start(f.open(&queue.Options{Lease: 1500 * time.Millisecond}).Run, func(ctx context.Context, item *queue.Item) error {
+			if item.Ref.ID != jobID(0) {
+				return quick(ctx, item)
+			}
+			close(started)
+			<-proceed
+			return nil
+		})
+		receive(f, started)
+		state := f.client.Doc("jobs_queue/0")
+		asked, err := state.Update(f.ctx, []firestore.Update{{Path: "wantedBy", Value: "another"}})
+		f.check(err)
+		f.await("the holder has seen the request", func() bool { return must(state.Get(f.ctx)).UpdateTime.After(asked.UpdateTime) })
+		f.put("quick", fields{"created": 1})
+		receive(f, handled)
 
-	close(proceed)
-	f.await("the shard is given up", func() bool { return must(state.Get(f.ctx)).Data()["owner"] == "" })
-	f.wantStats(run.stop(), queue.Stats{Handled: 2})
+		close(proceed)
+		f.await("the shard is given up", func() bool { return must(state.Get(f.ctx)).Data()["owner"] == "" })
+		f.wantStats(run.stop(), queue.Stats{Handled: 2})
+	})
 }
 
 func (f *fixture) needsLocks() {
@@ -259,42 +264,43 @@ func (f *fixture) needsLocks() {
 }
 
 func TestAWriteThatWaitsOnALockHoldsUpOnlyItsItem(t *testing.T) {
-	f := setup(t)
-	f.needsLocks()
-	const n = 30
-	f.seed(n)
-	locked := f.client.Doc("accounts/locked")
-	must(locked.Set(f.ctx, fields{}))
-	holding, release, ended := make(chan struct{}), make(chan struct{}), make(chan error)
-	go func() {
-		ended <- f.client.RunTransaction(f.ctx, func(_ context.Context, tx *firestore.Transaction) error {
-			_, err := tx.Get(locked)
-			close(holding)
-			<-release
-			return err
-		}, firestore.MaxAttempts(1))
-	}()
-	receive(f, holding)
+	simulateOrEmulate(t, func(f *fixture) {
+		f.needsLocks()
+		const n = 30
+		f.seed(n)
+		locked := f.client.Doc("accounts/locked")
+		must(locked.Set(f.ctx, fields{}))
+		holding, release, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+		go func() {
+			ended <- f.client.RunTransaction(f.ctx, func(_ context.Context, tx *firestore.Transaction) error {
+				_, err := tx.Get(locked)
+				close(holding)
+				<-release
+				return err
+			}, firestore.MaxAttempts(1))
+		}()
+		receive(f, holding)
 
-	var seen journal
-	opts := &queue.Options{Lease: 1500 * time.Millisecond, FetchAhead: 20}
-	h := func(ctx context.Context, item *queue.Item) error {
-		if item.Ref.ID == jobID(3) {
-			_ = item.Set(locked, fields{"n": firestore.Increment(1)}, firestore.MergeAll)
+		var seen journal
+		opts := &queue.Options{Lease: 1500 * time.Millisecond, FetchAhead: 20}
+		h := func(ctx context.Context, item *queue.Item) error {
+			if item.Ref.ID == jobID(3) {
+				_ = item.Set(locked, fields{"n": firestore.Increment(1)}, firestore.MergeAll)
+			}
+			return errors.Join(seen.handle(ctx, item), item.Create(f.client.Collection("done").Doc(item.Ref.ID), fields{}))
 		}
-		return errors.Join(seen.handle(ctx, item), item.Create(f.client.Collection("done").Doc(item.Ref.ID), fields{}))
-	}
-	first, second := f.start(f.open(opts).Drain, h), f.start(f.open(opts).Drain, h)
-	f.await("the others are done", func() bool { return len(f.docs("done")) >= n-1 })
-	close(release)
-	f.check(<-ended)
-	a, b := first.wait(), second.wait()
-	if diff := cmp.Diff(jobIDs(n), seen.sorted()); diff != "" || a.LeasesLost+b.LeasesLost > 0 || a.Handled+b.Handled != n {
-		t.Errorf("stats are %+v and %+v; handled (-want +got):\n%s", a, b, diff)
-	}
-	if got := must(locked.Get(f.ctx)).Data()["n"]; got != int64(1) {
-		t.Errorf("the blocked write applied %v times", got)
-	}
+		first, second := f.start(f.open(opts).Drain, h), f.start(f.open(opts).Drain, h)
+		f.await("the others are done", func() bool { return len(f.docs("done")) >= n-1 })
+		close(release)
+		f.check(<-ended)
+		a, b := first.wait(), second.wait()
+		if diff := cmp.Diff(jobIDs(n), seen.sorted()); diff != "" || a.LeasesLost+b.LeasesLost > 0 || a.Handled+b.Handled != n {
+			f.Errorf("stats are %+v and %+v; handled (-want +got):\n%s", a, b, diff)
+		}
+		if got := must(locked.Get(f.ctx)).Data()["n"]; got != int64(1) {
+			f.Errorf("the blocked write applied %v times", got)
+		}
+	})
 }
 
 func TestShutdownFinishesWhatIsInHand(t *testing.T) {
@@ -322,21 +328,22 @@ func TestShutdownFinishesWhatIsInHand(t *testing.T) {
 }
 
 func TestAHandlerThatShutdownCutsOffHasMadeAnAttempt(t *testing.T) {
-	f := setup(t)
-	f.seed(1)
-	started := make(chan struct{})
-	run := f.start(f.open(&queue.Options{Grace: 10 * time.Millisecond}).Run, func(ctx context.Context, _ *queue.Item) error {
-		close(started)
-		<-ctx.Done()
-		return ctx.Err()
-	})
-	receive(f, started)
-	f.wantStats(run.stop(), queue.Stats{Retried: 1})
-	f.drain(f.open(nil), func(_ context.Context, item *queue.Item) error {
-		if item.Attempt != 2 {
-			t.Errorf("after being cut off, the item is at attempt %d", item.Attempt)
-		}
-		return nil
+	simulateOrEmulate(t, func(f *fixture) {
+		f.seed(1)
+		started := make(chan struct{})
+		run := f.start(f.open(&queue.Options{Grace: 10 * time.Millisecond}).Run, func(ctx context.Context, _ *queue.Item) error {
+			close(started)
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		receive(f, started)
+		f.wantStats(run.stop(), queue.Stats{Retried: 1})
+		f.drain(f.open(nil), func(_ context.Context, item *queue.Item) error {
+			if item.Attempt != 2 {
+				f.Errorf("after being cut off, the item is at attempt %d", item.Attempt)
+			}
+			return nil
+		})
 	})
 }
 

@@ -3,9 +3,13 @@ package queue_test
 import (
 	"context"
 	"errors"
+	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -15,6 +19,7 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/advisor"
 	"github.com/firestorex/firestorex/firestoretest"
+	"github.com/firestorex/firestorex/internal/local"
 	"github.com/firestorex/firestorex/queue"
 )
 
@@ -46,52 +51,55 @@ func TestRunFindsItemsBehindItsHead(t *testing.T) {
 		"after a fast clock": {brief, never, time.Now().Add(time.Hour), time.Now().Add(2 * time.Hour), firestore.ServerTimestamp},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := setup(t)
-			h, handled := relay()
-			f.put("first", fields{"created": tc.first})
-			f.start(f.open(&queue.Options{Lag: tc.lag, Sweep: tc.sweep, MaxPoll: 50 * time.Millisecond}).Run, h)
-			receive(f, handled)
-			f.put("head", fields{"created": tc.head})
-			receive(f, handled)
-			f.put("later", fields{"created": tc.later})
-			if id := receive(f, handled); id != "later" {
-				t.Errorf("handled %s again", id)
-			}
+			simulateOrEmulate(t, func(f *fixture) {
+				h, handled := relay()
+				f.put("first", fields{"created": tc.first})
+				f.start(f.open(&queue.Options{Lag: tc.lag, Sweep: tc.sweep, MaxPoll: 50 * time.Millisecond}).Run, h)
+				receive(f, handled)
+				f.put("head", fields{"created": tc.head})
+				receive(f, handled)
+				f.put("later", fields{"created": tc.later})
+				if id := receive(f, handled); id != "later" {
+					f.Errorf("handled %s again", id)
+				}
+			})
 		})
 	}
 }
 
 func TestRunSweepsWhenItTakesAShard(t *testing.T) {
-	f := setup(t)
-	f.seed(3)
-	f.drain(f.open(nil), succeed)
-	f.put("behind", fields{"created": 0})
-	h, handled := relay()
-	f.start(f.open(&queue.Options{Sweep: time.Hour}).Run, h)
-	receive(f, handled)
+	simulateOrEmulate(t, func(f *fixture) {
+		f.seed(3)
+		f.drain(f.open(nil), succeed)
+		f.put("behind", fields{"created": 0})
+		h, handled := relay()
+		f.start(f.open(&queue.Options{Sweep: time.Hour}).Run, h)
+		receive(f, handled)
+	})
 }
 
 func TestRunLosesNothingToConcurrentProducers(t *testing.T) {
-	f := setup(t)
-	producers, each := 4, size(15, 40)
-	q := f.open(&queue.Options{Lag: 100 * time.Millisecond, Sweep: time.Second, MaxPoll: 100 * time.Millisecond})
-	run := f.start(q.Run, func(_ context.Context, item *queue.Item) error { return count(f.client, item) })
-	f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(0.15))
-	var wg sync.WaitGroup
-	for p := range producers {
-		wg.Go(func() {
-			for range each {
-				skewed := time.Now().Add(time.Duration(p-2) * time.Minute)
-				if _, err := q.Enqueue(f.ctx, fields{"created": skewed}); err != nil {
-					t.Error(err)
+	simulateOrEmulate(t, func(f *fixture) {
+		producers, each := 4, size(15, 40)
+		q := f.open(&queue.Options{Lag: 100 * time.Millisecond, Sweep: time.Second, MaxPoll: 100 * time.Millisecond})
+		run := f.start(q.Run, func(_ context.Context, item *queue.Item) error { return count(f.client, item) })
+		f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(0.15))
+		var wg sync.WaitGroup
+		for p := range producers {
+			wg.Go(func() {
+				for range each {
+					skewed := time.Now().Add(time.Duration(p-2) * time.Minute)
+					if _, err := q.Enqueue(f.ctx, fields{"created": skewed}); err != nil {
+						f.Error(err)
+					}
 				}
-			}
-		})
-	}
-	wg.Wait()
-	f.await("the queue is empty", func() bool { return len(f.docs("jobs")) == 0 })
-	f.wantStats(run.stop(), queue.Stats{Handled: producers * each})
-	f.wantTotal(producers * each)
+			})
+		}
+		wg.Wait()
+		f.await("the queue is empty", func() bool { return len(f.docs("jobs")) == 0 })
+		f.wantStats(run.stop(), queue.Stats{Handled: producers * each})
+		f.wantTotal(producers * each)
+	})
 }
 
 func TestATrickleDoesNotMakeTheStateHot(t *testing.T) {
@@ -111,14 +119,15 @@ func TestATrickleDoesNotMakeTheStateHot(t *testing.T) {
 }
 
 func TestRunReportsDocumentsWithoutTheOrderField(t *testing.T) {
-	f := setup(t)
-	f.put("stray", fields{})
-	onError, errs := firstError()
-	run := f.start(f.open(&queue.Options{OnError: onError}).Run, succeed)
-	if err := receive(f, errs); !errors.Is(err, queue.ErrUnordered) {
-		t.Errorf("OnError heard %v", err)
-	}
-	f.wantStats(run.stop(), queue.Stats{Unordered: 1})
+	simulateOrEmulate(t, func(f *fixture) {
+		f.put("stray", fields{})
+		onError, errs := firstError()
+		run := f.start(f.open(&queue.Options{OnError: onError}).Run, succeed)
+		if err := receive(f, errs); !errors.Is(err, queue.ErrUnordered) {
+			f.Errorf("OnError heard %v", err)
+		}
+		f.wantStats(run.stop(), queue.Stats{Unordered: 1})
+	})
 }
 
 // noDeadline hides a deadline, which would take the place of the client's timeout.
@@ -127,44 +136,46 @@ type noDeadline struct{ context.Context }
 func (noDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
 
 func TestRunOutlastsAnOutageAndDrainReportsIt(t *testing.T) {
-	f := setup(t)
-	onError, errs := firstError()
-	impatient := f.srv.ClientWithConfig(t, firestorex.Config{Timeout: 300 * time.Millisecond})
-	q, err := queue.Open(impatient, f.jobs, &queue.Options{OnError: onError, Lease: 600 * time.Millisecond})
-	f.check(err)
-	f.seed(1)
-	f.ctx = noDeadline{f.ctx}
-	outage := f.srv.Inject(firestoretest.Reject(codes.Unavailable).On(firestoretest.RunQuery))
-	if _, err := q.Drain(f.ctx, succeed); err == nil {
-		t.Error("Drain reported an empty queue")
-	}
-	h, handled := relay()
-	run := f.start(q.Run, h)
-	if err := receive(f, errs); !strings.HasPrefix(err.Error(), "queue: jobs: ") {
-		t.Errorf("OnError heard %v", err)
-	}
-	outage.Remove()
-	receive(f, handled)
-	run.stop()
+	simulateOrEmulate(t, func(f *fixture) {
+		onError, errs := firstError()
+		impatient := f.srv.ClientWithConfig(f.T, firestorex.Config{Timeout: 300 * time.Millisecond})
+		q, err := queue.Open(impatient, f.jobs, &queue.Options{OnError: onError, Lease: 600 * time.Millisecond})
+		f.check(err)
+		f.seed(1)
+		f.ctx = noDeadline{f.ctx}
+		outage := f.srv.Inject(firestoretest.Reject(codes.Unavailable).On(firestoretest.RunQuery))
+		if _, err := q.Drain(f.ctx, succeed); err == nil {
+			f.Error("Drain reported an empty queue")
+		}
+		h, handled := relay()
+		run := f.start(q.Run, h)
+		if err := receive(f, errs); !strings.HasPrefix(err.Error(), "queue: jobs: ") {
+			f.Errorf("OnError heard %v", err)
+		}
+		outage.Remove()
+		receive(f, handled)
+		run.stop()
+	})
 }
 
 func TestRunEndsOnAnErrorThatWaitingCannotMend(t *testing.T) {
-	f := setup(t)
-	f.seed(1)
-	denied := f.srv.Inject(firestoretest.Reject(codes.PermissionDenied).On(firestoretest.Commit).If(deletes))
-	opts := &queue.Options{Lease: 100 * time.Millisecond}
-	if _, err := f.open(opts).Run(f.ctx, succeed); status.Code(err) != codes.PermissionDenied {
-		t.Errorf("the error is %v", err)
-	}
-	denied.Remove()
+	simulateOrEmulate(t, func(f *fixture) {
+		f.seed(1)
+		denied := f.srv.Inject(firestoretest.Reject(codes.PermissionDenied).On(firestoretest.Commit).If(deletes))
+		opts := &queue.Options{Lease: 100 * time.Millisecond}
+		if _, err := f.open(opts).Run(f.ctx, succeed); status.Code(err) != codes.PermissionDenied {
+			f.Errorf("the error is %v", err)
+		}
+		denied.Remove()
 
-	client := f.srv.Client(t)
-	q, err := queue.Open(client, f.jobs, opts)
-	f.check(err)
-	if _, err := q.Run(f.ctx, func(context.Context, *queue.Item) error { return client.Close() }); err == nil {
-		t.Error("Run outlasted its client")
-	}
-	f.wantDocs("jobs", 1)
+		client := f.srv.Client(f.T)
+		q, err := queue.Open(client, f.jobs, opts)
+		f.check(err)
+		if _, err := q.Run(f.ctx, func(context.Context, *queue.Item) error { return client.Close() }); err == nil {
+			f.Error("Run outlasted its client")
+		}
+		f.wantDocs("jobs", 1)
+	})
 }
 
 func TestTheAdvisorFindsNothing(t *testing.T) {
@@ -245,25 +256,34 @@ func TestRunOutlastsADeadLink(t *testing.T) {
 }
 
 func TestRunOutlastsAServerThatRefusesConnections(t *testing.T) {
-	f := setup(t)
-	f.seed(1)
-	relayOptions := &firestoretest.Options{Upstream: f.srv.Addr(), ProjectID: f.srv.ProjectID()}
-	front := must(firestoretest.Start(relayOptions))
-	client := front.Client(t)
-	h, started, release := f.blockOn(jobID(0), succeed)
-	run := f.start(must(queue.Open(client, client.Collection("jobs"), nil)).Run, h)
-	receive(f, started)
-	f.check(front.Close())
-	time.Sleep(100 * time.Millisecond) // so that the commit is never sent
-	release()
-	select {
-	case <-time.After(2500 * time.Millisecond): // longer than a batch is given
-	case <-run.done:
-		t.Fatalf("Run ended with %v", run.err)
-	}
-	relayOptions.Addr = front.Addr()
-	defer must(firestoretest.Start(relayOptions)).Close()
-	f.await("the item is gone", func() bool { return len(f.docs("jobs")) == 0 })
-	f.wantStats(run.stop(), queue.Stats{Handled: 1})
-	f.wantTotal(1)
+	simulate(t, func(f *fixture) {
+		f.seed(1)
+		var refuse atomic.Bool
+		server := f.srv.ClientOptions()[1].(*local.Option)
+		dial := func(ctx context.Context, addr string) (net.Conn, error) {
+			if refuse.Load() {
+				return nil, syscall.ECONNREFUSED
+			}
+			return server.Dial(ctx, addr)
+		}
+		client := must(firestorex.NewClient(f.ctx, f.srv.ProjectID(), &local.Option{Addr: server.Addr, Dial: dial}))
+		f.Cleanup(func() { _ = client.Close() })
+		h, started, release := f.blockOn(jobID(0), succeed)
+		run := f.start(must(queue.Open(client, client.Collection("jobs"), nil)).Run, h)
+		receive(f, started)
+		refuse.Store(true)
+		f.srv.ResetConnections()
+		synctest.Wait() // so that the commit is never sent
+		release()
+		select {
+		case <-time.After(10 * time.Second): // longer than a batch is given
+			f.wantDocs("jobs", 1)
+		case <-run.done:
+			f.Fatalf("Run ended with %v", run.err)
+		}
+		refuse.Store(false)
+		f.await("the item is gone", func() bool { return len(f.docs("jobs")) == 0 })
+		f.wantStats(run.stop(), queue.Stats{Handled: 1})
+		f.wantTotal(1)
+	})
 }

@@ -48,26 +48,27 @@ func TestAScheduledJobRunsAtItsTime(t *testing.T) {
 	t.Parallel()
 	for _, shard := range []string{"idle", "busy"} {
 		t.Run(shard, func(t *testing.T) {
-			f := setup(t)
-			q := f.open(&queue.Options{Sweep: time.Hour})
-			pass, items := relayItems()
-			h, started, release := f.blockOn("long", pass)
-			defer release()
-			f.start(q.Run, h)
-			if shard == "busy" {
-				f.put("long", fields{"created": 0})
-				receive(f, started)
-			} else {
-				f.awaitIdle(2)
-			}
-			must(q.Enqueue(f.ctx, fields{}, queue.At(time.Now().Add(time.Hour))))
-			at := time.Now().Add(time.Second)
-			ref := must(q.Enqueue(f.ctx, fields{"to": "ada"}, queue.At(at)))
-			item := receive(f, items)
-			created, _ := item.Data()["created"].(time.Time)
-			if item.Ref.ID != ref.ID || item.ReadTime.Before(at.Truncate(time.Microsecond)) || item.Attempt != 1 || item.Data()["to"] != "ada" || created.IsZero() {
-				t.Errorf("a job for %v was read at %v, as attempt %d with %v", at, item.ReadTime, item.Attempt, item.Data())
-			}
+			simulateOrEmulate(t, func(f *fixture) {
+				q := f.open(&queue.Options{Sweep: time.Hour})
+				pass, items := relayItems()
+				h, started, release := f.blockOn("long", pass)
+				defer release()
+				f.start(q.Run, h)
+				if shard == "busy" {
+					f.put("long", fields{"created": 0})
+					receive(f, started)
+				} else {
+					f.awaitIdle(2)
+				}
+				must(q.Enqueue(f.ctx, fields{}, queue.At(time.Now().Add(time.Hour))))
+				at := time.Now().Add(time.Second)
+				ref := must(q.Enqueue(f.ctx, fields{"to": "ada"}, queue.At(at)))
+				item := receive(f, items)
+				created, _ := item.Data()["created"].(time.Time)
+				if item.Ref.ID != ref.ID || item.ReadTime.Before(at.Truncate(time.Microsecond)) || item.Attempt != 1 || item.Data()["to"] != "ada" || created.IsZero() {
+					f.Errorf("a job for %v was read at %v, as attempt %d with %v", at, item.ReadTime, item.Attempt, item.Data())
+				}
+			})
 		})
 	}
 }
@@ -109,115 +110,119 @@ func TestDrainLeavesJobsThatAreNotDue(t *testing.T) {
 }
 
 func TestARestartDoesNotReadTheJobsThatWait(t *testing.T) {
-	f := setup(t)
-	const n = 300
-	f.seed(n)
-	first := f.start(f.open(&queue.Options{Backoff: func(int) time.Duration { return time.Hour }}).Run, func(_ context.Context, item *queue.Item) error {
-		if item.Ref.ID < jobID(n/2) {
-			return errBroken
-		}
-		return queue.Snooze(time.Hour)
-	})
-	f.await("all wait", func() bool { return f.srv.Usage().Writes >= 3*n })
-	f.wantStats(first.stop(), queue.Stats{Retried: n / 2, Snoozed: n / 2})
+	simulateOrEmulate(t, func(f *fixture) {
+		const n = 300
+		f.seed(n)
+		first := f.start(f.open(&queue.Options{Backoff: func(int) time.Duration { return time.Hour }}).Run, func(_ context.Context, item *queue.Item) error {
+			if item.Ref.ID < jobID(n/2) {
+				return errBroken
+			}
+			return queue.Snooze(time.Hour)
+		})
+		f.await("all wait", func() bool { return f.srv.Usage().Writes >= 3*n })
+		f.wantStats(first.stop(), queue.Stats{Retried: n / 2, Snoozed: n / 2})
 
-	used := f.srv.Measure(func() {
-		h, handled := relay()
-		f.put("new", fields{"created": n})
-		second := f.start(f.open(nil).Run, h)
-		receive(f, handled)
-		f.awaitIdle(2)
-		f.wantStats(second.stop(), queue.Stats{Handled: 1})
+		used := f.srv.Measure(func() {
+			h, handled := relay()
+			f.put("new", fields{"created": n})
+			second := f.start(f.open(nil).Run, h)
+			receive(f, handled)
+			f.awaitIdle(2)
+			f.wantStats(second.stop(), queue.Stats{Handled: 1})
+		})
+		if used.Reads > 120 {
+			f.Errorf("usage is %+v beside %d items that wait", used, n)
+		}
 	})
-	if used.Reads > 120 {
-		t.Errorf("usage is %+v beside %d items that wait", used, n)
-	}
 }
 
 func TestJobsThatFallDueTakeTurnsWithABacklog(t *testing.T) {
-	f := setup(t)
-	const n = 60
-	q := f.open(&queue.Options{Workers: 1, FetchAhead: 12})
-	f.seed(n)
-	f.schedule(q, n, time.Hour)
-	f.srv.Advance(2 * time.Hour)
-	calls, scheduledEarly := 0, 0
-	f.wantStats(f.drain(q, func(_ context.Context, item *queue.Item) error {
-		if calls++; calls <= n && item.Data()["scheduled"] == true {
-			scheduledEarly++
+	simulateOrEmulate(t, func(f *fixture) {
+		const n = 60
+		q := f.open(&queue.Options{Workers: 1, FetchAhead: 12})
+		f.seed(n)
+		f.schedule(q, n, time.Hour)
+		f.srv.Advance(2 * time.Hour)
+		calls, scheduledEarly := 0, 0
+		f.wantStats(f.drain(q, func(_ context.Context, item *queue.Item) error {
+			if calls++; calls <= n && item.Data()["scheduled"] == true {
+				scheduledEarly++
+			}
+			return nil
+		}), queue.Stats{Handled: 2 * n})
+		if scheduledEarly == 0 || scheduledEarly == n {
+			f.Errorf("%d of the first %d jobs were scheduled ones", scheduledEarly, n)
 		}
-		return nil
-	}), queue.Stats{Handled: 2 * n})
-	if scheduledEarly == 0 || scheduledEarly == n {
-		t.Errorf("%d of the first %d jobs were scheduled ones", scheduledEarly, n)
-	}
+	})
 }
 
 func TestAWaitEndsWithItsItem(t *testing.T) {
 	t.Parallel()
 	for _, change := range []string{"deleted", "replaced", "overwritten"} {
 		t.Run(change, func(t *testing.T) {
-			f := setup(t)
-			f.seed(1)
-			q := f.open(&queue.Options{Backoff: func(int) time.Duration { return 30 * 24 * time.Hour }})
-			must(q.Enqueue(f.ctx, fields{}, queue.At(time.Now().Add(time.Hour)))) // so that the shard is never empty
-			first := f.start(q.Run, func(context.Context, *queue.Item) error { return errBroken })
-			f.await("it waits", func() bool { return len(f.docs("jobs_queue_waits")) == 2 })
-			first.stop()
-
-			var want queue.Stats
-			if change != "overwritten" {
-				must(f.jobs.Doc(jobID(0)).Delete(f.ctx))
-			}
-			if change != "deleted" {
+			simulateOrEmulate(t, func(f *fixture) {
 				f.seed(1)
-				want.Handled = 1
-			}
-			f.wantCounts(q, int64(want.Handled), 1, 0)
-			f.wantStats(f.drain(q, func(_ context.Context, item *queue.Item) error {
-				if item.Attempt != 1 {
-					t.Errorf("the new item is at attempt %d", item.Attempt)
+				q := f.open(&queue.Options{Backoff: func(int) time.Duration { return 30 * 24 * time.Hour }})
+				must(q.Enqueue(f.ctx, fields{}, queue.At(time.Now().Add(time.Hour)))) // so that the shard is never empty
+				first := f.start(q.Run, func(context.Context, *queue.Item) error { return errBroken })
+				f.await("it waits", func() bool { return len(f.docs("jobs_queue_waits")) == 2 })
+				first.stop()
+
+				var want queue.Stats
+				if change != "overwritten" {
+					must(f.jobs.Doc(jobID(0)).Delete(f.ctx))
 				}
-				return nil
-			}), want)
-			f.wantDocs("jobs_queue_waits", 1)
+				if change != "deleted" {
+					f.seed(1)
+					want.Handled = 1
+				}
+				f.wantCounts(q, int64(want.Handled), 1, 0)
+				f.wantStats(f.drain(q, func(_ context.Context, item *queue.Item) error {
+					if item.Attempt != 1 {
+						f.Errorf("the new item is at attempt %d", item.Attempt)
+					}
+					return nil
+				}), want)
+				f.wantDocs("jobs_queue_waits", 1)
+			})
 		})
 	}
 }
 
 func TestAKeyIsTakenUntilItsJobEnds(t *testing.T) {
-	f := setup(t)
-	const key = "users/ada: __x__ é"
-	q := f.open(&queue.Options{Shards: 8})
-	f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(0.3))
-	var added atomic.Int32
-	var producers sync.WaitGroup
-	for shards := range 6 {
-		q := f.open(&queue.Options{Shards: shards + 1})
-		producers.Go(func() {
-			ref, err := q.Enqueue(f.ctx, fields{}, queue.Key(key))
-			if err == nil {
-				added.Add(1)
-			} else if !errors.Is(err, queue.ErrDuplicate) || status.Code(err) != codes.AlreadyExists || ref == nil {
-				t.Errorf("got %v and %v", ref, err)
-			}
-		})
-	}
-	producers.Wait()
-	f.srv.Heal()
-	if added.Load() != 1 {
-		t.Errorf("%d jobs were added", added.Load())
-	}
-	for _, end := range []error{nil, queue.Reject(errBroken)} {
-		f.drain(q, func(ctx context.Context, _ *queue.Item) error {
-			if _, err := q.Enqueue(ctx, fields{}, queue.Key(key)); !errors.Is(err, queue.ErrDuplicate) {
-				t.Errorf("while the job runs: %v", err)
-			}
-			return end
-		})
-		must(q.Enqueue(f.ctx, fields{}, queue.Key(key)))
-	}
-	f.wantCounts(q, 1, 0, 1)
+	simulateOrEmulate(t, func(f *fixture) {
+		const key = "users/ada: __x__ é"
+		q := f.open(&queue.Options{Shards: 8})
+		f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(0.3))
+		var added atomic.Int32
+		var producers sync.WaitGroup
+		for shards := range 6 {
+			q := f.open(&queue.Options{Shards: shards + 1})
+			producers.Go(func() {
+				ref, err := q.Enqueue(f.ctx, fields{}, queue.Key(key))
+				if err == nil {
+					added.Add(1)
+				} else if !errors.Is(err, queue.ErrDuplicate) || status.Code(err) != codes.AlreadyExists || ref == nil {
+					f.Errorf("got %v and %v", ref, err)
+				}
+			})
+		}
+		producers.Wait()
+		f.srv.Heal()
+		if added.Load() != 1 {
+			f.Errorf("%d jobs were added", added.Load())
+		}
+		for _, end := range []error{nil, queue.Reject(errBroken)} {
+			f.drain(q, func(ctx context.Context, _ *queue.Item) error {
+				if _, err := q.Enqueue(ctx, fields{}, queue.Key(key)); !errors.Is(err, queue.ErrDuplicate) {
+					f.Errorf("while the job runs: %v", err)
+				}
+				return end
+			})
+			must(q.Enqueue(f.ctx, fields{}, queue.Key(key)))
+		}
+		f.wantCounts(q, 1, 0, 1)
+	})
 }
 
 func TestKeysAndTimesInATransaction(t *testing.T) {
@@ -314,23 +319,24 @@ func TestCancelAndReschedule(t *testing.T) {
 }
 
 func TestCancelAndRescheduleReachJobsThatWereReadAlready(t *testing.T) {
-	f := setup(t)
-	q := f.open(&queue.Options{Workers: 1})
-	for i := range 3 {
-		must(q.Enqueue(f.ctx, fields{"created": i}, queue.Key(fmt.Sprint(i))))
-	}
-	var calls atomic.Int32
-	stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
-		calls.Add(1)
-		time.Sleep(150 * time.Millisecond) // the others are read again if they have been held for 100 ms
-		return errors.Join(q.Cancel(ctx, "0"), q.Cancel(ctx, "1"), q.Reschedule(ctx, "2", time.Now().Add(time.Hour)),
-			item.Create(f.client.Doc("out/a"), fields{}))
+	simulate(t, func(f *fixture) {
+		q := f.open(&queue.Options{Workers: 1})
+		for i := range 3 {
+			must(q.Enqueue(f.ctx, fields{"created": i}, queue.Key(fmt.Sprint(i))))
+		}
+		var calls atomic.Int32
+		stats := f.drain(q, func(ctx context.Context, item *queue.Item) error {
+			calls.Add(1)
+			time.Sleep(150 * time.Millisecond) // the others are read again if they have been held for 100 ms
+			return errors.Join(q.Cancel(ctx, "0"), q.Cancel(ctx, "1"), q.Reschedule(ctx, "2", time.Now().Add(time.Hour)),
+				item.Create(f.client.Doc("out/a"), fields{}))
+		})
+		if f.wantStats(stats, queue.Stats{Vanished: 1}); calls.Load() != 1 {
+			f.Errorf("%d handlers ran", calls.Load())
+		}
+		f.wantDocs("out", 0)
+		f.wantCounts(q, 0, 1, 0)
 	})
-	if f.wantStats(stats, queue.Stats{Vanished: 1}); calls.Load() != 1 {
-		t.Errorf("%d handlers ran", calls.Load())
-	}
-	f.wantDocs("out", 0)
-	f.wantCounts(q, 0, 1, 0)
 }
 
 func TestBadEnqueueOptionsAreRefused(t *testing.T) {
@@ -404,26 +410,28 @@ func TestANewJobDoesNotInheritTheTimeOfADeletedOne(t *testing.T) {
 }
 
 func TestRescheduleKnowsItsOutcomeAfterALostReply(t *testing.T) {
-	f := setup(t)
-	q := f.open(nil)
-	must(q.Enqueue(f.ctx, fields{}, queue.Key("k")))
-	for range 2 { // first of a ready job, and then of one that waits
-		f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
-		f.check(q.Reschedule(f.ctx, "k", time.Now().Add(time.Hour)))
-		f.wantCounts(q, 0, 1, 0)
-	}
+	simulateOrEmulate(t, func(f *fixture) {
+		q := f.open(nil)
+		must(q.Enqueue(f.ctx, fields{}, queue.Key("k")))
+		for range 2 { // first of a ready job, and then of one that waits
+			f.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
+			f.check(q.Reschedule(f.ctx, "k", time.Now().Add(time.Hour)))
+			f.wantCounts(q, 0, 1, 0)
+		}
+	})
 }
 
 func TestRescheduleStartsAgainIfTheJobChanges(t *testing.T) {
-	f := setup(t)
-	q := f.open(nil)
-	ref := must(q.Enqueue(f.ctx, fields{}, queue.Key("k")))
-	stall := f.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).Times(1))
-	result := make(chan error)
-	go func() { result <- q.Reschedule(f.ctx, "k", time.Now().Add(time.Hour)) }()
-	receive(f, stall.Fired())
-	must(ref.Update(f.ctx, []firestore.Update{{Path: "v", Value: 2}}))
-	stall.Remove()
-	f.check(receive(f, result))
-	f.wantCounts(q, 0, 1, 0)
+	simulateOrEmulate(t, func(f *fixture) {
+		q := f.open(nil)
+		ref := must(q.Enqueue(f.ctx, fields{}, queue.Key("k")))
+		stall := f.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).Times(1))
+		result := make(chan error)
+		go func() { result <- q.Reschedule(f.ctx, "k", time.Now().Add(time.Hour)) }()
+		receive(f, stall.Fired())
+		must(ref.Update(f.ctx, []firestore.Update{{Path: "v", Value: 2}}))
+		stall.Remove()
+		f.check(receive(f, result))
+		f.wantCounts(q, 0, 1, 0)
+	})
 }
