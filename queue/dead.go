@@ -19,6 +19,7 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/ids"
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -68,7 +69,7 @@ func (q *Queue) readLetter(ctx context.Context, id string) (*pb.Document, error)
 	if err := ids.Validate(id); err != nil {
 		return nil, err
 	}
-	return q.getOne(ctx, q.name+deadSuffix+"/"+id)
+	return q.getOne(ctx, q.name+companion.DeadSuffix+"/"+id)
 }
 
 // DeadLetters returns the queue's dead letters, in no particular order. An error
@@ -76,7 +77,7 @@ func (q *Queue) readLetter(ctx context.Context, id string) (*pb.Document, error)
 func (q *Queue) DeadLetters(ctx context.Context) iter.Seq2[*DeadLetter, error] {
 	return func(yield func(*DeadLetter, error) bool) {
 		ctx := stale.Strong(ctx)
-		for page, err := range q.own.Scan(ctx, path.Dir(q.name), selectAll(q.name+deadSuffix), &core.ScanOptions{PageSize: 100}) {
+		for page, err := range q.own.Scan(ctx, path.Dir(q.name), selectAll(q.name+companion.DeadSuffix), &core.ScanOptions{PageSize: 100}) {
 			if err != nil {
 				yield(nil, q.wrap(err))
 				return
@@ -137,7 +138,7 @@ func (q *Queue) removeLetter(ctx context.Context, id string, requeue bool) (err 
 		// busy consumer straight to it.
 		writes = append(writes,
 			wire.Set(item.GetName(), item.GetFields(), wire.IfExists(false)),
-			wire.Set(recordName(item.GetName()), wait{due: now}.encode(nil), nil))
+			wire.Set(companion.WaitRecord(item.GetName()), wait{due: now}.encode(nil), nil))
 	}
 	if err = commitOnce(ctx, q.own, q.shard(0), writes...); !core.PreconditionFailed(err) {
 		return err
@@ -153,7 +154,7 @@ func (q *Queue) removeLetter(ctx context.Context, id string, requeue bool) (err 
 // The letter holds the item as a map, where people can read it. If that breaks
 // a limit of size, depth or index entries, the item is packed into parts instead.
 func (q *Queue) letterWrites(r *result, now time.Time) []*pb.Write {
-	name := q.name + deadSuffix + "/" + ids.New() // an item's ID can be used, and die, again
+	name := q.name + companion.DeadSuffix + "/" + ids.New() // an item's ID can be used, and die, again
 	text := r.cause.Error()
 	fields := map[string]*pb.Value{
 		"version":  wire.Int(letterVersion),

@@ -12,6 +12,7 @@ import (
 	"github.com/googleapis/gax-go/v2"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/listen"
 	"github.com/firestorex/firestorex/internal/wire"
 	"github.com/firestorex/firestorex/stale"
@@ -40,7 +41,7 @@ func unknownRanges(known []int) []shardRange {
 	all = append(all, ":") // sorts after every digit
 	var ranges []shardRange
 	for i, id := range all[:len(all)-1] {
-		if n, _ := shardNumber(id); slices.Contains(known, n) {
+		if n, _ := companion.ShardNumber(id); slices.Contains(known, n) {
 			continue
 		} else if last := len(ranges) - 1; last >= 0 && ranges[last].to == id {
 			ranges[last].to = all[i+1]
@@ -60,13 +61,13 @@ func (q *Queue) selectRange(r shardRange) *pb.StructuredQuery {
 }
 
 func (q *Queue) beforeShard(id string) *pb.Cursor {
-	return &pb.Cursor{Values: []*pb.Value{wire.Reference(q.name + stateSuffix + "/" + id)}, Before: true}
+	return &pb.Cursor{Values: []*pb.Value{wire.Reference(q.name + companion.StateSuffix + "/" + id)}, Before: true}
 }
 
 // shardOf returns the number of the shard, other than 0, that a document is an item of.
 func (q *Queue) shardOf(doc *pb.Document) (int, bool) {
 	collection := path.Dir(doc.GetName())
-	n, ok := shardNumber(path.Base(path.Dir(collection)))
+	n, ok := companion.ShardNumber(path.Base(path.Dir(collection)))
 	return n, ok && q.shard(n).items == collection
 }
 

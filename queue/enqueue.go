@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/firestorex/firestorex/ids"
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
@@ -195,7 +196,7 @@ func (q *Queue) schedule(create *pb.Write, due time.Time) (*pb.Write, error) {
 	order, _ := wire.Field(doc, q.field)
 	doc.Fields = wire.WithField(doc.GetFields(), q.field, nil)
 	create.Operation = &pb.Write_Update{Update: doc}
-	record := wire.Set(recordName(doc.GetName()), wait{due: due}.encode(order), nil)
+	record := wire.Set(companion.WaitRecord(doc.GetName()), wait{due: due}.encode(order), nil)
 	var kept []*pb.DocumentTransform_FieldTransform
 	for _, t := range create.GetUpdateTransforms() {
 		if rest, ok := cutPath(t.GetFieldPath(), q.opts.OrderBy); ok {

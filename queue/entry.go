@@ -10,6 +10,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -66,9 +67,6 @@ func decodeWait(record *pb.Document) wait {
 		awaited:  fields[awaitedField].GetBooleanValue(),
 	}
 }
-
-// recordName returns the name of the wait record of the item with this full name.
-func recordName(item string) string { return path.Dir(item) + waitsSuffix + "/" + path.Base(item) }
 
 // itemName returns the name of the item that a record in any collection of s is about.
 func (s shard) itemName(record *pb.Document) string {
@@ -145,7 +143,7 @@ func (q *Queue) waitWrites(e entry, w wait) []*pb.Write {
 	}
 	removeOrder := wire.Set(e.name, nil, wire.IfUnchanged(e.doc.GetUpdateTime()))
 	removeOrder.UpdateMask = &pb.DocumentMask{FieldPaths: []string{q.opts.OrderBy}}
-	return []*pb.Write{removeOrder, wire.Set(recordName(e.name), w.encode(order), nil)}
+	return []*pb.Write{removeOrder, wire.Set(companion.WaitRecord(e.name), w.encode(order), nil)}
 }
 
 // deleteWrites returns the writes that delete an item and its record, if they are still as e saw them.
@@ -229,7 +227,7 @@ func (q *Queue) checkedEntry(name string, doc, record *pb.Document, readTime tim
 func (q *Queue) readRecords(ctx context.Context, items []string, opts *core.ReadOptions, into map[string]*pb.Document) error {
 	names := make([]string, len(items))
 	for i, item := range items {
-		names[i] = recordName(item)
+		names[i] = companion.WaitRecord(item)
 	}
 	rows, err := q.own.Get(ctx, names, opts)
 	for i, row := range rows {

@@ -122,6 +122,9 @@ func (f *fetcher) untilScan(now time.Time) time.Duration {
 	interval := slowPoll
 	if quiet := f.lastPoll.Sub(f.lastFound); quiet < idleAfter {
 		interval = min(max(quiet, minPoll), quickPoll)
+		if f.drain && len(f.buffer.jobs) > 0 {
+			interval = quickPoll // Drain reads again as soon as these jobs are done
+		}
 	}
 	return f.lastPoll.Add(min(interval, f.q.opts.MaxPoll)).Sub(now)
 }

@@ -13,6 +13,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
 
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -56,7 +57,7 @@ func (q *Queue) checkKeyIsFree(ctx context.Context, name string, writes []*pb.Wr
 func (q *Queue) Cancel(ctx context.Context, key string) error {
 	name, err := q.keyedName(key)
 	if err == nil {
-		err = commitOnce(ctx, q.client, q.shard(0), wire.Delete(name, wire.IfExists(true)), wire.Delete(recordName(name), nil))
+		err = commitOnce(ctx, q.client, q.shard(0), wire.Delete(name, wire.IfExists(true)), wire.Delete(companion.WaitRecord(name), nil))
 	}
 	if err != nil {
 		return q.wrap(fmt.Errorf("cancelling a job: %w", err))

@@ -7,11 +7,12 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/errs"
 )
 
-// MaxShards is the most collections that a queue can be spread over.
-const MaxShards = 256
+// MaxShards, which is 256, is the most collections that a queue can be spread over.
+const MaxShards = companion.MaxShards
 
 // Options tune a [Queue]. The zero value of each field is a safe default.
 type Options struct {

@@ -8,6 +8,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
 
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -15,7 +16,7 @@ import (
 )
 
 // pauseName returns the name of the document that exists while the queue is paused.
-func (q *Queue) pauseName() string { return q.name + stateSuffix + "/paused" }
+func (q *Queue) pauseName() string { return q.name + companion.StateSuffix + "/" + companion.PauseID }
 
 // Pause stops every consumer of the queue, in any process, from starting handlers
 // until [Queue.Resume]. Running handlers finish, and items can still be added. Items

@@ -11,19 +11,10 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
-)
-
-// The IDs of the queue's own collections are that of the items' plus a suffix.
-const (
-	stateSuffix    = "_queue"
-	waitsSuffix    = "_queue_waits"
-	deadSuffix     = "_dead"
-	receiptsSuffix = "_receipts"
-	// oldWaitsSuffix is where version 1 of the format kept its wait records.
-	oldWaitsSuffix = "_waiting"
 )
 
 // A Queue is a handle on a stored queue. It is safe for concurrent use, and has
@@ -54,8 +45,8 @@ func Open(c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (*
 		return nil, err
 	}
 	q := &Queue{client: client, own: client.Own(), opts: o, name: coll.Path}
-	if err := ids.Validate(coll.ID + waitsSuffix); err != nil {
-		return nil, fmt.Errorf("queue: the collection's ID leaves no room for the suffix %q: %w", waitsSuffix, err)
+	if err := ids.Validate(coll.ID + companion.WaitsSuffix); err != nil {
+		return nil, fmt.Errorf("queue: the collection's ID leaves no room for the suffix %q: %w", companion.WaitsSuffix, err)
 	}
 	if q.field, err = query.SplitPath(o.OrderBy); err == nil {
 		err = query.CheckNames(q.field...)
@@ -75,12 +66,12 @@ func Open(c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (*
 func (q *Queue) Indexes() indexes.Spec {
 	id := q.id()
 	spec := indexes.Spec{Required: []indexes.RequiredIndex{indexes.RequireOrder(id, q.opts.OrderBy, indexes.Ascending)}}
-	for _, suffix := range []string{stateSuffix, waitsSuffix, oldWaitsSuffix, deadSuffix, receiptsSuffix} {
+	for _, suffix := range []string{companion.StateSuffix, companion.WaitsSuffix, companion.OldWaitsSuffix, companion.DeadSuffix, companion.ReceiptsSuffix} {
 		spec.FieldOverrides = append(spec.FieldOverrides,
 			indexes.FieldOverride{CollectionGroup: id + suffix, FieldPath: "*", Indexes: []indexes.FieldIndex{}})
 	}
 	for _, read := range []struct{ suffix, field string }{
-		{waitsSuffix, dueField}, {waitsSuffix, awaitedField}, {receiptsSuffix, core.ReceiptExpiry},
+		{companion.WaitsSuffix, dueField}, {companion.WaitsSuffix, awaitedField}, {companion.ReceiptsSuffix, core.ReceiptExpiry},
 	} {
 		spec.Required = append(spec.Required, indexes.RequireOrder(id+read.suffix, read.field, indexes.Ascending))
 		spec.FieldOverrides = append(spec.FieldOverrides, indexes.FieldOverride{
@@ -112,18 +103,12 @@ type shard struct {
 // shard returns shard n. The first is the user's own collection. The others
 // share its ID, and so its index settings.
 func (q *Queue) shard(n int) shard {
-	state := q.name + stateSuffix + "/" + strconv.Itoa(n)
+	state := q.name + companion.StateSuffix + "/" + strconv.Itoa(n)
 	inner := state + "/" + q.id()
-	s := shard{number: n, items: inner, state: state, receipts: inner + receiptsSuffix, oldWaits: inner + oldWaitsSuffix}
+	s := shard{number: n, items: inner, state: state, receipts: inner + companion.ReceiptsSuffix, oldWaits: inner + companion.OldWaitsSuffix}
 	if n == 0 {
 		s.items = q.name
 	}
-	s.waits = s.items + waitsSuffix
+	s.waits = s.items + companion.WaitsSuffix
 	return s
-}
-
-// shardNumber reads the ID of a shard's state.
-func shardNumber(id string) (int, bool) {
-	n, err := strconv.Atoi(id)
-	return n, err == nil && n >= 0 && n < MaxShards && strconv.Itoa(n) == id
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -127,10 +128,10 @@ func (q *Queue) readState(ctx context.Context, s shard) (state, error) {
 // listStates returns the state documents by shard number. A shard that no
 // consumer has held has none yet, but is listed as the missing parent of its items.
 func (q *Queue) listStates(ctx context.Context, at time.Time) (map[int]*pb.Document, error) {
-	docs, err := q.listWithMissing(ctx, q.name+stateSuffix, 2*MaxShards, nil, at)
+	docs, err := q.listWithMissing(ctx, q.name+companion.StateSuffix, 2*MaxShards, nil, at)
 	states := map[int]*pb.Document{}
 	for _, doc := range docs {
-		if n, ok := shardNumber(path.Base(doc.GetName())); ok {
+		if n, ok := companion.ShardNumber(path.Base(doc.GetName())); ok {
 			states[n] = doc
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/stale"
 )
 
@@ -110,7 +111,7 @@ func (q *Queue) status(ctx context.Context) (Status, error) {
 	var g errgroup.Group
 	g.SetLimit(fanOut)
 	g.Go(func() (err error) {
-		status.Dead, err = q.count(ctx, q.name+deadSuffix, selectAll(q.name+deadSuffix), at)
+		status.Dead, err = q.count(ctx, q.name+companion.DeadSuffix, selectAll(q.name+companion.DeadSuffix), at)
 		return err
 	})
 	for i, n := range slices.Sorted(maps.Keys(states)) {

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/retry"
@@ -219,7 +220,7 @@ func (w *resultWriter) dropDuplicates(ctx context.Context, r *result) (bool, err
 	for _, row := range rows {
 		if row.Doc != nil {
 			r.attached.writes = slices.DeleteFunc(r.attached.writes, func(w *pb.Write) bool {
-				return wire.Target(w) == row.Name || wire.Target(w) == recordName(row.Name)
+				return wire.Target(w) == row.Name || wire.Target(w) == companion.WaitRecord(row.Name)
 			})
 		}
 	}

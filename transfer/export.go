@@ -23,6 +23,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/exportfile"
@@ -46,12 +47,18 @@ type ExportOptions struct {
 // ExportStats tell what an export has written.
 type ExportStats struct {
 	Documents int
+	// Beside counts those of the documents that a queue keeps beside the given paths.
+	Beside int
 	// ReadTime is the time of the snapshot.
 	ReadTime time.Time
 }
 
 // Export writes to w the collections or documents at paths, such as "users" or
 // "users/ada", and everything under them. opts may be nil.
+//
+// The export of a queue's collection also holds what the queue keeps beside it: its
+// other shards, the times of jobs that wait, its state and its dead letters. That
+// of one job that waits also holds its time.
 //
 // The same data always gives the same bytes. After an error the output lacks its
 // end line, so [Import] and [Validate] refuse it.
@@ -73,10 +80,8 @@ func Export(ctx context.Context, c *firestorex.Client, w io.Writer, paths []stri
 		progress: opts.Progress,
 		stats:    ExportStats{ReadTime: opts.At},
 	}
-	for _, path := range paths {
-		if err := e.exportPath(stale.Strong(ctx), path); err != nil {
-			return e.stats, wrap(fmt.Errorf("exporting: %w", err))
-		}
+	if err := e.export(stale.Strong(ctx), paths); err != nil {
+		return e.stats, wrap(fmt.Errorf("exporting: %w", err))
 	}
 	return e.stats, wrap(e.file.Finish())
 }
@@ -115,6 +120,61 @@ type exporter struct {
 	stats    ExportStats // its ReadTime is zero until the first read has chosen the snapshot
 }
 
+func (e *exporter) export(ctx context.Context, paths []string) error {
+	exported := pathSet{}
+	for _, path := range paths {
+		if err := e.exportPath(ctx, path); err != nil || path == WholeDatabase {
+			return err
+		}
+		exported[e.client.Name(path)] = true
+	}
+	for _, path := range paths {
+		places, err := companion.Find(ctx, e.client, e.client.Name(path), e.stats.ReadTime)
+		if err != nil {
+			return err
+		}
+		for _, place := range places {
+			if err := e.exportCompanions(ctx, place, exported); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// A pathSet holds full names of collections and documents.
+type pathSet map[string]bool
+
+// covers reports whether name is in s, or lies under a name that is.
+func (s pathSet) covers(name string) bool {
+	for end := len(name); end > 0; end = strings.LastIndexByte(name[:end], '/') {
+		if s[name[:end]] {
+			return true
+		}
+	}
+	return false
+}
+
+// exportCompanions writes the companions in place that are not exported yet, and adds place to exported.
+func (e *exporter) exportCompanions(ctx context.Context, place companion.Place, exported pathSet) error {
+	for page, err := range place.Scan(ctx, e.client, e.scanOptions()) {
+		if err != nil {
+			return err
+		}
+		docs := slices.DeleteFunc(page.Docs, func(doc *pb.Document) bool { return exported.covers(doc.GetName()) })
+		e.stats.Beside += len(docs)
+		if err := e.write(docs, page.ReadTime); err != nil {
+			return err
+		}
+	}
+	exported[place.Name] = true
+	return nil
+}
+
+func (e *exporter) scanOptions() *core.ScanOptions {
+	return &core.ScanOptions{OneSnapshot: true, ReadOptions: core.ReadOptions{At: e.stats.ReadTime}}
+}
+
 func (e *exporter) exportPath(ctx context.Context, path string) error {
 	name := e.client.Name(path)
 	switch {
@@ -138,7 +198,7 @@ func (e *exporter) exportPath(ctx context.Context, path string) error {
 }
 
 func (e *exporter) exportRange(ctx context.Context, r subtree.Range) error {
-	for page, err := range r.Scan(ctx, e.client, &core.ScanOptions{OneSnapshot: true, ReadOptions: core.ReadOptions{At: e.stats.ReadTime}}) {
+	for page, err := range r.Scan(ctx, e.client, e.scanOptions()) {
 		if err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/bulk"
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/exportfile"
@@ -123,6 +124,7 @@ func (im *importer) send(ctx context.Context, r io.Reader) error {
 	if !im.opts.Overwrite {
 		condition = wire.IfExists(false)
 	}
+	var previous string
 	for entry, err := range exportfile.Read(r, im.client.Database()) {
 		if err != nil {
 			return err
@@ -134,9 +136,13 @@ func (im *importer) send(ctx context.Context, r io.Reader) error {
 		}
 		// Only this goroutine changes the map, so it may read it without the lock.
 		name := entry.Doc.GetName()
-		if _, repeated := im.lines[name]; repeated || len(im.lines) == linesPerFlush {
+		// A queue's consumer deletes a wait record whose item it cannot find, and the job
+		// then never runs. An export has the items first, so they must be stored first.
+		firstRecord := companion.MayBeWaitRecord(name) && wire.CollectionID(name) != wire.CollectionID(previous)
+		if _, repeated := im.lines[name]; repeated || firstRecord || len(im.lines) == linesPerFlush {
 			im.flush(ctx)
 		}
+		previous = name
 		im.mu.Lock()
 		im.lines[name] = entry.Line
 		stopped := im.stopped

@@ -45,7 +45,7 @@ type commandLine struct {
 	Migrate migrateCommands `cmd:"" help:"Look at migrations, and roll one back."`
 	Export  exportCommand   `cmd:"" help:"Write one snapshot of collections or documents, and all under them, to standard output."`
 	Import  importCommand   `cmd:"" help:"Store the documents of an export."`
-	Delete  deleteCommand   `cmd:"" help:"Delete a collection or a document, and all under it."`
+	Delete  deleteCommand   `cmd:"" help:"Delete a collection or a document, and all under it. A queue goes with its state and dead letters."`
 	Check   checkCommand    `cmd:"" help:"Try, in a scratch collection, each assumption that the library makes about the service."`
 }
 

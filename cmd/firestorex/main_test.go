@@ -205,7 +205,7 @@ func TestExportOfAQueueKeepsItsScheduledJobs(t *testing.T) {
 	for range 8 {
 		r.must(jobs.Enqueue(t.Context(), map[string]any{}, queue.At(time.Now().Add(time.Hour))))
 	}
-	exported := r.run(0, "", "export jobs").says("jobs is a queue")
+	exported := r.run(0, "", "export jobs").says("that a queue keeps beside its collection")
 	r.run(0, exported.stdout, "--project copy import -")
 	if copied := decode[queueStatus](r.run(0, "", "--project copy --json queue status jobs")); copied.Scheduled != 8 {
 		t.Errorf("the copy is %+v", copied)

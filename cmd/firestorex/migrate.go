@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -168,4 +169,22 @@ func (c *migrateRollbackCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	return printMigration(s, m)
+}
+
+// noteMigrations tells of each migration that keeps a second copy of documents at
+// these paths. That copy is a collection in its own right, so a command leaves it alone.
+func noteMigrations(ctx context.Context, s *session, paths ...path) error {
+	migrations, err := migrate.List(ctx, s.client)
+	if err != nil {
+		return err
+	}
+	for _, m := range migrations {
+		overlaps := func(collection string) bool {
+			return slices.ContainsFunc(paths, func(p path) bool { return p.holds(path(collection)) || path(collection).holds(p) })
+		}
+		if m.Err == nil && m.Phase != migrate.Retired && overlaps(m.From) != overlaps(m.To) {
+			s.notef("A migration from %s to %s (%s) keeps documents in both, and this command covers only one of them.", m.From, m.To, m.Phase)
+		}
+	}
+	return nil
 }

@@ -38,6 +38,9 @@ func TestMigrationsAreListedAndRolledBack(t *testing.T) {
 	r.must(migrate.Backfill(r.Context(), notes, "shout", func(n *note) error { n.Text += "!"; return nil }, nil))
 
 	r.run(0, "", "migrate list").says("users people surveying", `folk\x1b`, "shout notes finished 0 of 1")
+	for _, line := range []string{"delete users/a --dry-run", "export users"} {
+		r.run(0, "", line).says("A migration from users to people (surveying) keeps documents in both")
+	}
 	r.run(0, "", "migrate status states/own").says("From old To new Phase surveying")
 	r.must(r.client.Doc("states/own").Set(r.Context(), map[string]any{"phase": "shifting", "total": 7, "percent": 25, "heldUntil": r.srv.Now().Add(time.Hour)}, firestore.MergeAll))
 	r.run(0, "", "migrate status states/own").says("Documents 7 Reads moved 25%, held")

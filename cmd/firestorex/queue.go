@@ -5,14 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/firestorex/firestorex"
-	"github.com/firestorex/firestorex/internal/core"
-	"github.com/firestorex/firestorex/internal/query"
-	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/queue"
 )
 
@@ -133,30 +127,4 @@ func (c *queueResumeCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	return s.printf(pauseResult{false}, "Resumed %s in %s.", c.Collection, s.target())
-}
-
-// queueCollections returns the collections that a queue keeps beside p, or none if p was
-// not a queue's collection at a time, which is zero for now. Without them, a copy of p lacks the
-// other shards and the dead letters, and its scheduled jobs never run.
-func queueCollections(ctx context.Context, client *firestorex.Client, p path, at time.Time) ([]string, error) {
-	state, waits, dead := string(p)+"_queue", string(p)+"_queue_waits", string(p)+"_dead"
-	inner, err := core.Of(client)
-	if err != nil || !p.isCollection() || core.CheckIDs(inner.Name(waits)) != nil {
-		return nil, err
-	}
-	for _, collection := range []string{state, waits} {
-		parent, q := subtree.Collection(inner.Name(collection)).Query(query.NamesOnly())
-		first, err := inner.FirstPage(ctx, parent, q, &core.ScanOptions{PageSize: 1, ReadOptions: core.ReadOptions{At: at}})
-		if err != nil {
-			return nil, err
-		}
-		for _, doc := range first.Docs {
-			// An application may have a collection such as "mail_queue" of its own. A queue's begins with a shard's number.
-			id, _, _ := strings.Cut(strings.TrimPrefix(doc.GetName(), inner.Name(collection)+"/"), "/")
-			if shard, err := strconv.Atoi(id); collection == waits || err == nil && shard < queue.MaxShards {
-				return []string{state, waits, dead}, nil
-			}
-		}
-	}
-	return nil, nil
 }

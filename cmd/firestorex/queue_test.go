@@ -87,3 +87,21 @@ func TestDeadLettersAreShownRequeuedAndDiscarded(t *testing.T) {
 	r.run(0, "", "queue dead requeue jobs --json "+second).says(`{"requeued":1}`)
 	r.run(0, "", "queue dead list jobs --json").says("[]")
 }
+
+func TestDeleteNamesAndDeletesAllOfAQueue(t *testing.T) {
+	r := newRig(t)
+	q := r.queueWithDeadLetters(3)
+	r.must(q.Enqueue(r.Context(), map[string]any{}, queue.Key("a"), queue.At(time.Now().Add(time.Hour))))
+	waiting, err := q.Enqueue(r.Context(), map[string]any{}, queue.Key("b"), queue.At(time.Now().Add(time.Hour)))
+	r.must(nil, errors.Join(err, q.Pause(r.Context())))
+	r.store("", "jobs_dead/ours", "mail/a", "mail_queue/1", "mail_dead/a")
+
+	r.run(0, "y\n", "delete jobs/"+waiting.ID).says("1 at and under jobs_queue_waits/"+waiting.ID, "Deleted 2 documents")
+	plan := decode[dryRunResult](r.run(0, "", "delete jobs --dry-run --json"))
+	r.run(exitFailure, "n\n", "delete jobs").says("1 at and under jobs,", "3 at and under jobs_dead,", "at and under jobs_queue,", "1 at and under jobs_queue_waits)")
+	if done := decode[deleteResult](r.run(0, "y\n", "delete jobs --json")); done.Deleted != plan.Documents || len(plan.Paths) != 4 {
+		t.Errorf("got %+v after %+v", done, plan)
+	}
+	r.run(0, "y\n", "delete mail").says("delete 1 document at and under mail in")
+	r.run(0, "", "export --all").says("Exported 3 documents", "jobs_dead/ours", "mail_queue/1", "mail_dead/a")
+}

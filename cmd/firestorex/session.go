@@ -96,3 +96,6 @@ func (p *path) UnmarshalText(text []byte) error {
 }
 
 func (p path) isCollection() bool { return strings.Count(string(p), "/")%2 == 0 }
+
+// holds reports whether other is p or lies under it.
+func (p path) holds(other path) bool { return strings.HasPrefix(string(other)+"/", string(p)+"/") }

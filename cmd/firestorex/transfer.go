@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/firestorex/firestorex/transfer"
@@ -33,14 +32,10 @@ func (c *exportCommand) Run(ctx context.Context, s *session) error {
 	}
 	var paths []string
 	for _, p := range c.Paths {
-		beside, err := queueCollections(ctx, client, p, c.At)
-		if err != nil {
-			return err
-		}
-		if len(beside) > 0 {
-			s.notef("%s is a queue, so the export also holds %s.", p, strings.Join(beside, ", "))
-		}
-		paths = append(append(paths, string(p)), beside...)
+		paths = append(paths, string(p))
+	}
+	if err := noteMigrations(ctx, s, c.Paths...); err != nil {
+		return err
 	}
 	if c.All {
 		paths = []string{transfer.WholeDatabase}
@@ -55,10 +50,17 @@ func (c *exportCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return fmt.Errorf("the output is incomplete: %w", err)
 	}
-	return s.printTo(s.stderr, struct {
-		Documents int       `json:"documents"`
-		ReadTime  time.Time `json:"readTime"`
-	}(stats), row{fmt.Sprintf("Exported %s from %s, as of %s.", counted(stats.Documents, "document"), s.target(), stats.ReadTime.UTC().Format(time.RFC3339Nano))})
+	rows := []row{{fmt.Sprintf("Exported %s from %s, as of %s.", counted(stats.Documents, "document"), s.target(), stats.ReadTime.UTC().Format(time.RFC3339Nano))}}
+	if stats.Beside > 0 {
+		rows = append(rows, row{fmt.Sprintf("That includes %d that a queue keeps beside its collection.", stats.Beside)})
+	}
+	return s.printTo(s.stderr, exportResult(stats), rows...)
+}
+
+type exportResult struct {
+	Documents int       `json:"documents"`
+	Beside    int       `json:"beside,omitempty"`
+	ReadTime  time.Time `json:"readTime"`
 }
 
 type importCommand struct {
@@ -84,7 +86,7 @@ func (c *importCommand) Run(ctx context.Context, s *session) error {
 		if err != nil {
 			return err
 		}
-		return s.printf(dryRunResult{total, true}, "The file is well formed, and holds %s.", counted(total, "document"))
+		return s.printf(dryRunResult{Documents: total, DryRun: true}, "The file is well formed, and holds %s.", counted(total, "document"))
 	}
 	if c.Overwrite && c.File == "-" && !s.Yes {
 		return errors.New("--overwrite asks first, but standard input holds the export; name a file, or add --yes")

@@ -47,6 +47,12 @@ func Collection(name string) Range {
 // document with this full name.
 func Below(name string) Range { return Range{parent: name, root: name} }
 
+// From returns the part of r from the document with this full name on.
+func (r Range) From(name string) Range {
+	r.from = cursor(name, true)
+	return r
+}
+
 // After returns the part of r after the document with this full name.
 func (r Range) After(name string) Range {
 	r.from = cursor(name, false)

@@ -1,0 +1,106 @@
+package transfer_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/firestoretest"
+	"github.com/firestorex/firestorex/queue"
+	"github.com/firestorex/firestorex/transfer"
+)
+
+func export(t *testing.T, c *firestorex.Client, paths ...string) string {
+	t.Helper()
+	var text strings.Builder
+	must(transfer.Export(t.Context(), c, &text, paths, nil))
+	return text.String()
+}
+
+func sortedLines(text string) []string { return slices.Sorted(strings.Lines(text)) }
+
+func TestACopyOfAQueueHasAllItsJobs(t *testing.T) {
+	t.Parallel()
+	for _, jobs := range []string{"jobs", "tenants/a/jobs"} {
+		t.Run(jobs, func(t *testing.T) {
+			t.Parallel()
+			ctx, later := t.Context(), queue.At(time.Now().Add(time.Hour))
+			_, source := start(t)
+			q := must(queue.Open(source, source.Collection(jobs), &queue.Options{Shards: 3}))
+			must(q.Enqueue(ctx, map[string]any{"too large for a map": make([]byte, 1<<20-200)}))
+			must(q.Drain(ctx, func(context.Context, *queue.Item) error { return queue.Reject(nil) }))
+			for range 6 {
+				must(q.Enqueue(ctx, map[string]any{}))
+				must(q.Enqueue(ctx, map[string]any{}, later))
+			}
+			keyed := jobs + "/" + must(q.Enqueue(ctx, map[string]any{}, later, queue.Key("k"))).ID
+			load(t, source, file(1, jobs+"_queue/2/jobs/gone/parts/a"), nil)
+
+			whole := export(t, source, transfer.WholeDatabase)
+			if overlapping := export(t, source, jobs, jobs+"_dead", jobs+"_queue/1/jobs"); !slices.Equal(sortedLines(overlapping), sortedLines(whole)) {
+				t.Error("overlapping paths do not give each document once")
+			}
+			load(t, source, file(1, jobs+"_dead/0", jobs+"_queue/-1", jobs+"_queue/1/notes/a", jobs+"_queue_waits/0"), nil)
+			if export(t, source, jobs) != whole {
+				t.Error("the export is not exactly what the queue stored")
+			}
+
+			for path, want := range map[string]queue.Status{jobs: {Ready: 6, Scheduled: 7, Dead: 1}, keyed: {Scheduled: 1}} {
+				_, target := start(t)
+				load(t, target, export(t, source, path), nil)
+				copied := must(queue.Open(target, target.Collection(jobs), nil))
+				if got := must(copied.Status(ctx)); got.Ready != want.Ready || got.Scheduled != want.Scheduled || got.Dead != want.Dead || got.Unordered > 0 {
+					t.Errorf("the copy of %s is %+v", path, got)
+				}
+				for _, err := range copied.DeadLetters(ctx) {
+					must(0, err)
+				}
+			}
+		})
+	}
+}
+
+func TestCollectionsThatAreOnlyNamedLikeAQueuesAreLeftOut(t *testing.T) {
+	t.Parallel()
+	_, c := start(t)
+	long := strings.Repeat("x", 1490)
+	load(t, c, file(1, "mail/a", "mail_dead/a", "mail_queue/0", "mail_queue/paused", "mail_queue_waits/a", long+"/a"), nil)
+	wantExport(t, c, file(1, "mail/a"), nil, "mail")
+	wantExport(t, c, file(1, "mail/a"), nil, "mail/a")
+	wantExport(t, c, file(1, long+"/a"), nil, long)
+}
+
+func TestJobsThatAreImportedBesideAConsumerAllRun(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const n = 20
+		source := firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true}).Client(t)
+		for range n {
+			must(must(queue.Open(source, source.Collection("jobs"), nil)).Enqueue(t.Context(), map[string]any{}, queue.At(time.Now().Add(time.Second))))
+		}
+		text := export(t, source, "jobs")
+		time.Sleep(time.Minute)
+
+		srv := firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true})
+		srv.Inject(firestoretest.Stall(5 * time.Second).On(firestoretest.BatchWrite).If(func(c firestoretest.Call) bool {
+			return strings.HasPrefix(c.Documents()[0], "jobs/")
+		}))
+		target := srv.Client(t)
+		imported := make(chan error)
+		go func() {
+			_, err := transfer.Import(t.Context(), target, strings.NewReader(text), nil)
+			imported <- err
+		}()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		stats, err := must(queue.Open(target, target.Collection("jobs"), &queue.Options{OnError: func(error) {}})).Run(ctx, func(context.Context, *queue.Item) error { return nil })
+		if err := errors.Join(err, <-imported); err != nil || stats.Handled != n {
+			t.Errorf("got %+v, %v", stats, err)
+		}
+	})
+}
