@@ -27,8 +27,11 @@ const MaxFilterValues = checked.MaxValues
 // documents' paths.
 //
 // Results are ordered by the OrderBy fields, then by any other fields that an
-// inequality tests, then by document ID. A document that lacks one of those fields is
-// left out. Reads honour a context from package stale.
+// inequality tests, then by document ID. Reads honour a context from package stale.
+//
+// The service leaves out a document that lacks a field which the query tests or orders by.
+// So a query is refused if it would miss the documents in which a field tagged omitempty or
+// omitzero is zero, or in which a pointer on the way to a field of the order is nil.
 type Query[T any] struct {
 	queryHandle
 
@@ -91,7 +94,8 @@ func (q Query[T]) with(changed checked.Query) Query[T] {
 // takes up to 10 values, and with none it leaves the query as it is.
 //
 // A range on a field that is stored as text, such as a decimal, is refused, because
-// text sorts 10 before 9.
+// text sorts 10 before 9. The other operators also find the values that were stored
+// before the field was tagged text, or its type was registered.
 func (q Query[T]) Where(path, op string, value any) Query[T] { return q.Filter(Where(path, op, value)) }
 
 // Filter keeps the documents that match all of filters.
@@ -107,17 +111,6 @@ func (q Query[T]) OrderBy(path string, dir firestore.Direction) Query[T] {
 // OrderByPath is [Query.OrderBy] for a path whose names may hold dots or other marks.
 func (q Query[T]) OrderByPath(path firestore.FieldPath, dir firestore.Direction) Query[T] {
 	return q.with(checked.Of(q).OrderBy(checked.Path{Names: path}, dir))
-}
-
-// Select fetches only the fields at paths, or with no paths only the IDs. The other
-// fields of each result are zero. Change such a document with [Repo.Patch], which
-// takes its Version. [Repo.Replace] refuses that, and [Repo.Set] would erase those fields.
-func (q Query[T]) Select(paths ...string) Query[T] {
-	selected := make([]checked.Path, len(paths))
-	for i, path := range paths {
-		selected[i].Dotted = path
-	}
-	return q.with(checked.Of(q).Select(selected))
 }
 
 // Limit keeps the first n results. It replaces an earlier Limit or LimitToLast.

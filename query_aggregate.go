@@ -36,7 +36,7 @@ func (r *Repo[T]) count(ctx context.Context, p *plan.Plan) (int64, error) {
 // [Query.Count], except that if q has a Limit or uses the document ID, it fetches the field
 // from each result. A field that is not stored as a number, such as a decimal, is refused.
 func (q Query[T]) Sum(ctx context.Context, path string) (float64, error) {
-	total, err := q.total(ctx, path, checked.Query.Number)
+	total, err := q.total(ctx, path, checked.Query.Summed)
 	if err != nil {
 		return 0, err
 	}
@@ -46,7 +46,7 @@ func (q Query[T]) Sum(ctx context.Context, path string) (float64, error) {
 // SumInt is [Query.Sum] for a field of integers, and is exact. It fails with the status
 // code OUT_OF_RANGE if the sum overflows, or if a document holds a floating-point number there.
 func (q Query[T]) SumInt(ctx context.Context, path string) (int64, error) {
-	total, err := q.total(ctx, path, checked.Query.Integer)
+	total, err := q.total(ctx, path, checked.Query.SummedExactly)
 	if err != nil {
 		return 0, err
 	}
@@ -59,9 +59,10 @@ func (q Query[T]) SumInt(ctx context.Context, path string) (int64, error) {
 
 // Avg returns the mean of the numbers that the results hold at path, and ok is false if
 // there are none. It is billed like [Query.Sum], except that for any split query it
-// fetches the field from each result.
+// fetches the field from each result. A field that is left out while it is zero is refused,
+// unless q excludes zero, since the mean would not count those documents.
 func (q Query[T]) Avg(ctx context.Context, path string) (mean float64, ok bool, err error) {
-	p, field, err := q.planWithField(path, checked.Query.Number)
+	p, field, err := q.planWithField(path, checked.Query.Averaged)
 	if err != nil {
 		return 0, false, err
 	}

@@ -63,6 +63,18 @@ func ExampleQuery() {
 	// Output: bob owes most of 1400
 }
 
+func ExampleSelect() {
+	withBills(func(ctx context.Context, _ *firestorex.Client, bills *firestorex.Repo[Bill]) error {
+		type owed struct {
+			Cents int64 `firestore:"cents"`
+		}
+		docs, err := firestorex.Select[owed](bills.Where("paid", "==", false)).List(ctx)
+		fmt.Println(firestorex.DataOf(docs))
+		return err
+	})
+	// Output: [{500} {900}]
+}
+
 func ExampleOr() {
 	withBills(func(ctx context.Context, _ *firestorex.Client, bills *firestorex.Repo[Bill]) error {
 		customers := []string{"ada", "eve"}

@@ -33,6 +33,20 @@ type specimen struct {
 	} `firestore:"inner"`
 }
 
+// A specimenPart is what the queries with Select return.
+type specimenPart struct {
+	N     int64 `firestore:"n"`
+	Inner struct {
+		K int `firestore:"k"`
+	} `firestore:"inner"`
+}
+
+// sampled results give the values of n and inner.k.
+type sampled interface{ sample() [2]int }
+
+func (s specimen) sample() [2]int     { return [2]int{int(s.N), s.Inner.K} }
+func (s specimenPart) sample() [2]int { return [2]int{int(s.N), s.Inner.K} }
+
 const (
 	specimens = 90
 	null      = -1 // the integer that stands for it sorts first, as it does
@@ -166,15 +180,14 @@ func (m *filterMaker) list(field, op string) modelFilter {
 }
 
 // A modelQuery is a random query with no limit, and the results that it should have.
-type modelQuery struct {
-	query      firestorex.Query[specimen]
+type modelQuery[T sampled] struct {
+	query      firestorex.Query[T]
 	want       []modelDoc
 	text       string
 	reversible bool // Google's emulator cannot read IDs alone backwards
-	projected  bool
 }
 
-func randomQuery(rng *rand.Rand, repo *firestorex.Repo[specimen], docs []modelDoc) modelQuery {
+func randomQuery(rng *rand.Rand, repo *firestorex.Repo[specimen], docs []modelDoc) modelQuery[specimen] {
 	m := &filterMaker{Rand: rng, inequalities: map[string]bool{}}
 	var f modelFilter
 	switch rng.IntN(10) {
@@ -186,7 +199,7 @@ func randomQuery(rng *rand.Rand, repo *firestorex.Repo[specimen], docs []modelDo
 	default:
 		f = m.filter(2)
 	}
-	q := modelQuery{query: repo.Find(f.filter), text: f.text}
+	q := modelQuery[specimen]{query: repo.Find(f.filter), text: f.text}
 
 	var order []string
 	signs, sign := map[string]int{}, 1
@@ -236,16 +249,13 @@ func randomQuery(rng *rand.Rand, repo *firestorex.Repo[specimen], docs []modelDo
 			return []bool{c < 0, c <= 0, c > 0, c >= 0}[kind]
 		})
 	}
-	if q.projected = rng.IntN(4) == 0; q.projected {
-		q.query = q.query.Select("n", "inner.k")
-	}
 	return q
 }
 
-func (q modelQuery) check(t *testing.T, call string, got []firestorex.Doc[specimen], err error, want []modelDoc) {
+func (q modelQuery[T]) check(t *testing.T, call string, got []firestorex.Doc[T], err error, want []modelDoc) {
 	t.Helper()
-	same := slices.EqualFunc(got, want, func(g firestorex.Doc[specimen], w modelDoc) bool {
-		return g.ID == w.id() && int(g.Data.N) == w.values["n"] && g.Data.Inner.K == w.values["inner.k"] && (g.Data.S == "") == q.projected
+	same := slices.EqualFunc(got, want, func(g firestorex.Doc[T], w modelDoc) bool {
+		return g.ID == w.id() && g.Data.sample() == [2]int{w.values["n"], w.values["inner.k"]}
 	})
 	if err != nil || !same {
 		var ids []string
@@ -256,7 +266,7 @@ func (q modelQuery) check(t *testing.T, call string, got []firestorex.Doc[specim
 	}
 }
 
-func (q modelQuery) checkTotals(ctx context.Context, t *testing.T, query firestorex.Query[specimen], want []modelDoc) {
+func (q modelQuery[T]) checkTotals(ctx context.Context, t *testing.T, query firestorex.Query[T], want []modelDoc) {
 	t.Helper()
 	var sum, terms int64
 	for _, d := range want {
@@ -275,7 +285,7 @@ func (q modelQuery) checkTotals(ctx context.Context, t *testing.T, query firesto
 	}
 }
 
-func (q modelQuery) checkPages(t *testing.T, pager *cursor.Pager, size int) {
+func (q modelQuery[T]) checkPages(t *testing.T, pager *cursor.Pager, size int) {
 	t.Helper()
 	for from, token := 0, ""; from == 0 || token != ""; from += size {
 		page, err := q.query.Page(t.Context(), pager, size, token)
@@ -292,7 +302,7 @@ func (q modelQuery) checkPages(t *testing.T, pager *cursor.Pager, size int) {
 
 func TestRandomQueriesAgreeWithPlainGo(t *testing.T) {
 	t.Parallel()
-	srv, ctx := firestoretest.New(t), t.Context()
+	srv := firestoretest.New(t)
 	client := srv.Client(t)
 	repo := repoAt[specimen](t, client, "specimens")
 	docs := storeSpecimens(t, client, repo, rand.New(rand.NewPCG(1, 1)))
@@ -301,46 +311,60 @@ func TestRandomQueriesAgreeWithPlainGo(t *testing.T) {
 		rng := rand.New(rand.NewPCG(2, seed))
 		q := randomQuery(rng, repo, docs)
 		q.text = fmt.Sprintf("seed %d, %s", seed, q.text)
-		used := srv.Measure(func() {
-			got, err := q.query.List(ctx)
-			q.check(t, "List", got, err, q.want)
-		})
-		if used.RPCs > 1 && len(q.want) > 1 {
+		var wasSplit bool
+		if rng.IntN(4) == 0 {
+			part := modelQuery[specimenPart]{firestorex.Select[specimenPart](q.query), q.want, q.text + ", selected", q.reversible}
+			wasSplit = part.checkCalls(t, srv, client, rng, seed)
+		} else {
+			wasSplit = q.checkCalls(t, srv, client, rng, seed)
+		}
+		if wasSplit {
 			split++
-		}
-		n := rng.IntN(12)
-		limited, window := q.query.Limit(n), q.want[:min(n, len(q.want))]
-		if q.reversible && rng.IntN(2) == 0 {
-			limited, window = q.query.LimitToLast(n), q.want[max(len(q.want)-n, 0):]
-		}
-		got, err := limited.List(ctx)
-		q.check(t, fmt.Sprint("a window of ", n), got, err, window)
-		switch seed % 5 {
-		case 0:
-			q.checkTotals(ctx, t, q.query, q.want)
-		case 1:
-			q.checkTotals(ctx, t, limited, window)
-		case 2:
-			q.checkPages(t, testPager(t), 10+rng.IntN(20))
-		case 3:
-			for snapshot, err := range limited.Watch(ctx) {
-				q.check(t, "Watch", snapshot.Docs, err, window)
-				break
-			}
-		case 4:
-			var count int64
-			err := client.RunTransaction(ctx, func(ctx context.Context, tx *firestore.Transaction) (err error) {
-				if got, err = q.query.In(tx).List(ctx); err == nil {
-					count, err = q.query.In(tx).Count(ctx)
-				}
-				return err
-			})
-			if q.check(t, "List in a transaction", got, err, q.want); count != int64(len(q.want)) {
-				t.Fatalf("Count in a transaction of %s = %d, want %d", q.text, count, len(q.want))
-			}
 		}
 	}
 	if split < *modelQueries/10 {
 		t.Errorf("only %d queries were split and had results", split)
 	}
+}
+
+// checkCalls lists q, and runs it in one other way that depends on seed. It reports whether
+// q was split and had results to merge.
+func (q modelQuery[T]) checkCalls(t *testing.T, srv *firestoretest.Server, client *firestorex.Client, rng *rand.Rand, seed uint64) bool {
+	ctx := t.Context()
+	used := srv.Measure(func() {
+		got, err := q.query.List(ctx)
+		q.check(t, "List", got, err, q.want)
+	})
+	n := rng.IntN(12)
+	limited, window := q.query.Limit(n), q.want[:min(n, len(q.want))]
+	if q.reversible && rng.IntN(2) == 0 {
+		limited, window = q.query.LimitToLast(n), q.want[max(len(q.want)-n, 0):]
+	}
+	got, err := limited.List(ctx)
+	q.check(t, fmt.Sprint("a window of ", n), got, err, window)
+	switch seed % 5 {
+	case 0:
+		q.checkTotals(ctx, t, q.query, q.want)
+	case 1:
+		q.checkTotals(ctx, t, limited, window)
+	case 2:
+		q.checkPages(t, testPager(t), 10+rng.IntN(20))
+	case 3:
+		for snapshot, err := range limited.Watch(ctx) {
+			q.check(t, "Watch", snapshot.Docs, err, window)
+			break
+		}
+	case 4:
+		var count int64
+		err := client.RunTransaction(ctx, func(ctx context.Context, tx *firestore.Transaction) (err error) {
+			if got, err = q.query.In(tx).List(ctx); err == nil {
+				count, err = q.query.In(tx).Count(ctx)
+			}
+			return err
+		})
+		if q.check(t, "List in a transaction", got, err, q.want); count != int64(len(q.want)) {
+			t.Fatalf("Count in a transaction of %s = %d, want %d", q.text, count, len(q.want))
+		}
+	}
+	return used.RPCs > 1 && len(q.want) > 1
 }

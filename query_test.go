@@ -140,7 +140,7 @@ func TestQueryMistakesAreRefusedBeforeAnyRPC(t *testing.T) {
 		"start cursor: field pr": d.Where("price", "!=", big.NewRat(9, 1)).StartAt(big.NewRat(1, 1)),
 		"field already":          d.OrderBy("n", firestore.Asc).OrderBy("n", firestore.Desc),
 		"the direction":          d.OrderBy("n", 0),
-		"Select:":                all.Select("n", "wieght"),
+		"this type already":      firestorex.Select[parcel](all),
 		"not be negative":        all.Limit(-1),
 		"takes from 1 to 2":      d.OrderBy("n", firestore.Asc).EndAt(1, "a", 2),
 		"end cursor: field n":    all.EndAt("secret").OrderBy("n", firestore.Asc),
@@ -150,7 +150,7 @@ func TestQueryMistakesAreRefusedBeforeAnyRPC(t *testing.T) {
 		"must not be empty":      firestorex.CollectionGroup[parcel](d.client, ""),
 		"transaction is nil":     all.In(nil),
 		"zero value":             {},
-		"erased":                 d.Where("erased", "==", 1).OrderBy("n", firestore.Asc).StartAt(1).EndAt(2).Limit(1).Select("n"),
+		"erased":                 firestorex.Select[parcel](d.Where("erased", "==", 1).OrderBy("n", firestore.Asc).StartAt(1).EndAt(2).Limit(1)),
 	} {
 		_, listErr := q.List(ctx)
 		_, firstErr := q.First(ctx)
@@ -436,7 +436,7 @@ func TestQueryInATransactionLeavesOnlyWholeCopies(t *testing.T) {
 	t.Parallel()
 	d := newDepot(t, map[string]parcel{"a": {N: 1000, Label: "x"}, "b": {N: 2000, Label: "y"}, "c": {N: 3000, Label: "y"}})
 	err := d.client.RunTransaction(t.Context(), func(ctx context.Context, tx *firestore.Transaction) error {
-		wantListed(ctx, t, d.In(tx).Where("label", "==", "x").Select("label"), "a")
+		wantListed(ctx, t, firestorex.Select[parcelLabel](d.In(tx).Where("label", "==", "x")), "a")
 		// The loop writes while its stream still holds the old copies.
 		for doc, err := range d.In(tx).Where("label", "==", "y").All(ctx) {
 			if err != nil {
@@ -495,7 +495,7 @@ func TestNearest(t *testing.T) {
 	}{
 		{d.Find(), firestore.DistanceMeasureEuclidean, nil, "far:0 b:1 "},
 		{split, firestore.DistanceMeasureEuclidean, nil, "b:1 c:2 "},
-		{split.Select("n"), firestore.DistanceMeasureDotProduct, nil, "a:5 c:3 "},
+		{split, firestore.DistanceMeasureDotProduct, nil, "a:5 c:3 "},
 		{split, firestore.DistanceMeasureEuclidean, &firestorex.NearestOptions{Threshold: new(1.5)}, "b:1 "},
 	} {
 		found, err := tc.q.Nearest(t.Context(), "place", []float64{1, 0}, 2, tc.measure, tc.opts)
@@ -507,9 +507,11 @@ func TestNearest(t *testing.T) {
 			t.Errorf("found %q, %v; want %q", &got, err, tc.want)
 		}
 	}
-	found, err := repoAt[map[string]any](t, d.client, "parcels").Find().Select("n").Nearest(t.Context(), "place", []float64{1, 0}, 1, firestore.DistanceMeasureEuclidean, nil)
-	if err != nil || len(found) != 1 || len(found[0].Data) != 1 {
-		t.Errorf("found %+v, %v; want one result with only the field that was selected", found, err)
+	found, err := firestorex.Select[struct {
+		N int64 `firestore:"n"`
+	}](split).Nearest(t.Context(), "place", []float64{1, 0}, 1, firestore.DistanceMeasureEuclidean, nil)
+	if err != nil || len(found) != 1 || found[0].Data.N != 50 || found[0].Distance != 1 {
+		t.Errorf("with Select, found %+v, %v", found, err)
 	}
 }
 
@@ -538,43 +540,5 @@ func TestAPartOfASplitQueryReadsNoMoreThanTheLimit(t *testing.T) {
 	docs, err := d.Where("n", "in", upTo(30*parts)).Limit(limit).List(t.Context())
 	if reads := d.srv.Usage().Reads; err != nil || len(docs) != limit || reads > limit+parts {
 		t.Errorf("listed %d documents in %d reads: %v", len(docs), reads, err)
-	}
-}
-
-func TestReplaceRefusesTheVersionOfSomeFields(t *testing.T) {
-	t.Parallel()
-	d, ctx := newDepot(t, map[string]parcel{"a": {N: 1, Label: "x"}}), t.Context()
-	labels := d.Find().Select("label")
-	listed, err := labels.First(ctx)
-	if err != nil {
-		t.Fatal(err)
-	}
-	partial := []firestorex.Doc[parcel]{listed}
-	for snapshot, err := range labels.Watch(ctx) {
-		if err != nil {
-			t.Fatal(err)
-		}
-		partial = append(partial, snapshot.Docs[0])
-		break
-	}
-	type tagged struct {
-		Label   string `firestore:"label"`
-		Version string `firestorex:"version"`
-	}
-	fromTag, err := repoAt[tagged](t, d.client, "parcels").Find().Select("label").First(ctx)
-	if err != nil {
-		t.Fatal(err)
-	}
-	partial = append(partial, firestorex.Doc[parcel]{Version: firestorex.Version(fromTag.Data.Version)})
-	for _, doc := range partial {
-		inTx := d.client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
-			return d.In(tx).Replace("a", doc.Data, doc.Version)
-		})
-		if _, err := d.Replace(ctx, "a", doc.Data, doc.Version); status.Code(err) != codes.InvalidArgument || status.Code(inTx) != codes.InvalidArgument {
-			t.Errorf("Replace gave %v, and in a transaction %v", err, inTx)
-		}
-	}
-	if doc, err := d.Patch(ctx, "a", parcel{Label: "y"}, listed.Version, "label"); err != nil || doc.Data.N != 1 {
-		t.Errorf("Patch gave %+v, %v", doc.Data, err)
 	}
 }

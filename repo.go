@@ -160,15 +160,19 @@ func (r *Repo[T]) name(id string) (string, error) {
 // Decode converts a snapshot from the SDK, such as one from a listener or a
 // queue. The error matches [ErrNotFound] if the document does not exist, and
 // [ErrDecode] if it does not fit T.
+//
+// A snapshot does not say whether its query selected fields. If it lacks one that
+// every write of a T stores, the Doc has a Version that [Repo.Replace] refuses.
 func (r *Repo[T]) Decode(snap *firestore.DocumentSnapshot) (Doc[T], error) {
 	switch {
 	case r.err != nil:
 		return Doc[T]{}, r.err
-	case snap == nil:
-		return r.decode(nil)
-	default:
-		return r.decode(sdk.Document(snap))
+	case snap == nil || !snap.Exists():
+		return Doc[T]{}, r.notFound()
 	}
+	stored := wire.Shallow(sdk.Document(snap))
+	wire.SetPacked(stored, wire.Packed(stored)) // once, for both of the calls below
+	return r.decodeSelected(stored, r.shape.IsPart(stored))
 }
 
 // decode converts a document, which may be packed, or nil if there is none. If it does

@@ -148,7 +148,7 @@ func (t *TxRepo[T]) change(id string, f func(*T) error, create bool) (zero T, er
 			return zero, err
 		}
 	}
-	if updated := stored.GetUpdateTime().AsTime(); updated.After(readTime) { // an estimate causes early
+	if updated := stored.GetUpdateTime().AsTime(); updated.After(readTime) { // the estimate of the server's clock may be behind
 		readTime = updated
 	}
 	next, err := change(stored, readTime)

@@ -21,7 +21,8 @@ func versionAt(updated time.Time) Version { return Version(wire.Version(updated)
 // wholeCondition is [Version.condition] for a write of the whole document.
 func (v Version) wholeCondition() (*pb.Precondition, error) {
 	if strings.HasSuffix(string(v), wire.PartMark) {
-		return nil, invalidf("Replace: the version comes from a query with Select, so the other fields would be erased; use Patch, or get the whole document")
+		return nil, invalidf("Replace: the version comes from a query with Select, or from a snapshot that lacks fields of the type, " +
+			"so those fields could be erased; use Patch, or read the document with Get")
 	}
 	return v.condition()
 }

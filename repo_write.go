@@ -48,7 +48,7 @@ func (r *Repo[T]) Set(ctx context.Context, id string, v T) (Doc[T], error) {
 // which comes from an earlier [Doc]. If it was changed or deleted since, the
 // error matches [ErrConflict]. Use it when the read and the write lie in
 // different requests, and [Repo.Mutate] when they lie in one. It refuses the
-// version of a result of [Query.Select], which lacks the other fields.
+// version of a document that was read with only some of its fields.
 func (r *Repo[T]) Replace(ctx context.Context, id string, v T, version Version) (Doc[T], error) {
 	condition, err := version.wholeCondition()
 	if err != nil {

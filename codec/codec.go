@@ -27,7 +27,7 @@
 //
 // A firestorex client uses this package for every value that passes through Repo,
 // bulk, queue and migrate. Call it directly to decode a document that arrives by
-// another way, with [Unmarshal].
+// another way, with [Unmarshal] or [UnmarshalEvent].
 package codec
 
 import (
@@ -143,5 +143,5 @@ func (c *Codec) ForOneWrite() *Codec {
 var defaultCodec = sync.OnceValue(func() *Codec { return &Codec{plans: &planner{}} })
 
 // Unmarshal is [Codec.Unmarshal] with default options and no client. It decodes a
-// bare document, such as a Cloud Functions trigger delivers.
+// bare document. For the whole payload of a trigger, see [UnmarshalEvent].
 func Unmarshal(doc *pb.Document, v any) error { return defaultCodec().Unmarshal(doc, v) }

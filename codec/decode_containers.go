@@ -70,15 +70,16 @@ func (d *decoder) intoField(p *plan, f *field, value []byte, v reflect.Value) *D
 	return nil
 }
 
-// intoArray fills a slice or an array. As in the SDK, an array that is too short
-// takes the first elements, and an empty stored array leaves a nil slice nil.
+// intoArray fills a slice or an array. As in the SDK, an empty stored array leaves a nil
+// slice nil. The SDK drops the elements that a Go array has no room for, and a later
+// write then loses them, so here they are an error.
 func (d *decoder) intoArray(p *plan, b []byte, v reflect.Value) *DecodeError {
 	n, ok := countElements(b)
 	switch {
 	case !ok:
 		return malformed()
-	case v.Kind() == reflect.Array && n > v.Len() && d.strict:
-		return misfitf("%d elements do not fit %v", n, p.typ)
+	case v.Kind() == reflect.Array && n > v.Len():
+		return misfitf("%d elements do not fit %v; use a slice, or a longer array", n, p.typ)
 	case v.Kind() == reflect.Array:
 		for i := n; i < v.Len(); i++ {
 			v.Index(i).SetZero()
@@ -91,7 +92,7 @@ func (d *decoder) intoArray(p *plan, b []byte, v reflect.Value) *DecodeError {
 		v.SetLen(n)
 	}
 	r := wire.NewReader(b)
-	for i := range min(n, v.Len()) {
+	for i := range n {
 		element, _ := r.NextBytes(arrayElements)
 		if err := d.message(p.elem, element, v.Index(i)); err != nil {
 			return err.inside(step{inArray: true, index: i})

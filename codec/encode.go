@@ -44,6 +44,9 @@ type encoder struct {
 	bare       bool       // the value is not a field of a write, so it can hold no transform
 	stamped    [][]string // the paths that get the server's time, whatever they hold
 	shape      *Shape     // of the document, if transforms are to be checked against it
+
+	older      bool // write each part in its older form, if it has one; see [Shape.OlderForms]
+	olderParts int  // how many parts had one
 }
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
@@ -131,6 +134,9 @@ func (e *encoder) value(p *plan, v reflect.Value) error {
 	if isNil(v) && p.form != bytesForm && p.form != marshalerForm {
 		e.null()
 		return nil
+	}
+	if e.older {
+		p = e.olderPlan(p)
 	}
 	switch p.form {
 	case boolForm:

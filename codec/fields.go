@@ -16,6 +16,8 @@ type structPlan struct {
 	bySlot [128]*field
 
 	hasHiddenData bool // some field is unexported
+	// mustBeZero has the ways to the unexported fields whose values a write would lose.
+	mustBeZero [][]int
 
 	// unexportedPointer is the type of an embedded pointer that leads to fields,
 	// but that a read cannot allocate. It is nil if there is none.
@@ -79,7 +81,7 @@ func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []refl
 	p.refuseUnexportedData(t)
 	for sf := range t.Fields() {
 		if !sf.IsExported() && !sf.Anonymous {
-			p.fields.hasHiddenData = p.fields.hasHiddenData || holdsData(sf)
+			p.fields.noteUnexported(t, sf, index)
 			continue
 		}
 		tags, err := parseTags(sf, pl.jsonTags)
@@ -112,7 +114,7 @@ func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []refl
 			} else if embedded.Kind() == reflect.Struct {
 				p.refuseUnexportedData(embedded)
 			}
-			p.fields.hasHiddenData = p.fields.hasHiddenData || holdsData(sf)
+			p.fields.noteUnexported(t, sf, index)
 		default:
 			if f.plan, err = pl.buildField(sf, tags); err != nil {
 				return nil, fmt.Errorf("field %s: %w", sf.Name, err)

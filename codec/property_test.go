@@ -184,6 +184,9 @@ func TestRandomConversionsAreAsInTheSDK(t *testing.T) {
 				continue
 			}
 			typ, seed := reflect.StructOf([]reflect.StructField{{Name: "V", Type: field}}), g.Uint64()
+			if err := codec.Unmarshal(doc, reflect.New(typ).Interface()); err != nil && strings.Contains(err.Error(), "or a longer array") {
+				continue // the SDK drops the elements that do not fit
+			}
 			checkSameRead(t, label, doc, func() reflect.Value { return (&generator{Rand: rand.New(rand.NewPCG(seed, 2))}).value(typ) })
 		}
 	})

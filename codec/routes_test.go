@@ -18,6 +18,8 @@ import (
 	"github.com/shopspring/decimal"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/bulk"
 	"github.com/firestorex/firestorex/firestoretest"
@@ -154,11 +156,14 @@ func TestASetsResultSharesNothingThatCanChange(t *testing.T) {
 	checkEqual(t, "the result", doc.Data, must(repo.Get(t.Context(), "a")).Data)
 }
 
-func TestMutateKeepsWhatAShortArrayCannotHold(t *testing.T) {
+func TestAGoArrayThatIsTooShortLosesNothing(t *testing.T) {
 	t.Parallel()
 	repo := must(firestorex.NewRepo[box[[2]int]](firestoretest.New(t).Client(t), "c"))
 	ref := repo.Collection().Doc("a")
 	must(ref.Set(t.Context(), boxed([]int{1, 2, 3})))
-	must(repo.Mutate(t.Context(), "a", func(b *box[[2]int]) error { b.V[0] = 9; return nil }))
-	checkEqual(t, "stored", must(ref.Get(t.Context())).Data(), object{"V": []any{int64(9), int64(2), int64(3)}})
+	_, err := repo.Get(t.Context(), "a")
+	checkError(t, err, codes.FailedPrecondition, "field V", "3 elements", "use a slice")
+	_, err = repo.Mutate(t.Context(), "a", func(b *box[[2]int]) error { b.V[0] = 9; return nil })
+	checkError(t, err, codes.FailedPrecondition, "field V", "3 elements")
+	checkEqual(t, "stored", must(ref.Get(t.Context())).Data(), object{"V": []any{int64(1), int64(2), int64(3)}})
 }

@@ -62,7 +62,7 @@ func (e *encoder) transform(op sdk.Operation, v any, target *Shape) (*pb.Documen
 		elements, err := e.elements(sdk.Elements(v), target.Elem())
 		return &pb.DocumentTransform_FieldTransform{TransformType: &pb.DocumentTransform_FieldTransform_AppendMissingElements{AppendMissingElements: elements}}, err
 	case op == sdk.ArrayRemove && (unknown || kind == Array):
-		elements, err := e.elements(sdk.Elements(v), target.Elem())
+		elements, err := e.elementsToRemove(sdk.Elements(v), target.Elem())
 		return &pb.DocumentTransform_FieldTransform{TransformType: &pb.DocumentTransform_FieldTransform_RemoveAllFromArray{RemoveAllFromArray: elements}}, err
 	}
 	return nil, e.refusef("this transform does not apply to %v, which is stored as %s", target.typ, target.describe())
@@ -89,6 +89,17 @@ func (e *encoder) elements(values []any, target *Shape) (*pb.ArrayValue, error) 
 	}
 	e.path = e.path[:last]
 	return array, nil
+}
+
+// elementsToRemove encodes the arguments of ArrayRemove in each form that an array may hold them in.
+func (e *encoder) elementsToRemove(values []any, target *Shape) (*pb.ArrayValue, error) {
+	array, err := e.elements(values, target)
+	if err != nil {
+		return nil, err
+	}
+	older, err := target.OlderElements(array.GetValues()...)
+	array.Values = append(array.Values, older...)
+	return array, err
 }
 
 func serverTimestamp(fieldPath string) *pb.DocumentTransform_FieldTransform {

@@ -47,8 +47,8 @@ type backfillState struct {
 	Cursor   []byte    `firestore:"cursor,omitempty"`
 	Snapshot time.Time `firestore:"snapshot,omitempty"`
 
-	updateTime *timestamppb.Timestamp // nil until it is stored
-	readTime   time.Time
+	updateTime *timestamppb.Timestamp `firestore:"-"` // nil until it is stored
+	readTime   time.Time              `firestore:"-"`
 }
 
 func decodeBackfillState(c *core.Client, doc *pb.Document) (*backfillState, error) {

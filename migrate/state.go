@@ -45,8 +45,8 @@ type state struct {
 	// VerifiedFrom is when the last verification began.
 	VerifiedFrom time.Time `firestore:"verifiedFrom,omitempty"`
 
-	updateTime *timestamppb.Timestamp // nil until it is stored
-	readTime   time.Time              // on the server's clock
+	updateTime *timestamppb.Timestamp `firestore:"-"` // nil until it is stored
+	readTime   time.Time              `firestore:"-"` // on the server's clock
 }
 
 // A plan is what all processes of a migration must agree on.

@@ -5,8 +5,6 @@ import (
 	"errors"
 
 	"cloud.google.com/go/firestore"
-	"cloud.google.com/go/firestore/apiv1/firestorepb"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/codec"
@@ -20,15 +18,11 @@ type credit struct {
 // OnOrderCreated adds a new order to what its customer has spent, once however
 // often the event is delivered. The payload is the event's Data().
 func OnOrderCreated(ctx context.Context, client *firestorex.Client, customers *firestorex.Repo[Customer], payload []byte) error {
-	// The payload's first field is the new document, and so is a DocumentChange's.
-	var event firestorepb.DocumentChange
-	if err := proto.Unmarshal(payload, &event); err != nil {
+	event, err := codec.UnmarshalEvent[Order](payload, nil)
+	if err != nil || event.After == nil { // nil if the order was deleted
 		return err
 	}
-	var order Order
-	if err := codec.Unmarshal(event.GetDocument(), &order); err != nil {
-		return err
-	}
+	order := event.After
 	credits := firestorex.Sub[credit](customers, order.Customer, "credits")
 	return client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
 		if _, err := credits.In(tx).Get(order.ID); !errors.Is(err, firestorex.ErrNotFound) {

@@ -158,16 +158,27 @@ func (q Query) fieldOfKind(path, want string, kinds ...codec.Kind) (field, error
 	return f, nil
 }
 
-// Number returns the field at path, if it can be added up.
-func (q Query) Number(path string) (*pb.StructuredQuery_FieldReference, error) {
-	f, err := q.fieldOfKind(path, "a number", codec.Integer, codec.Double)
-	return f.ref, err
+// Summed returns the field at path, if it can be added up.
+func (q Query) Summed(path string) (*pb.StructuredQuery_FieldReference, error) {
+	return q.aggregated(path, false, "a number", codec.Integer, codec.Double)
 }
 
-// Integer is [Query.Number] for a field whose sum is exact.
-func (q Query) Integer(path string) (*pb.StructuredQuery_FieldReference, error) {
-	f, err := q.fieldOfKind(path, "an integer", codec.Integer)
-	return f.ref, err
+// SummedExactly is [Query.Summed] for a field whose sum must be exact.
+func (q Query) SummedExactly(path string) (*pb.StructuredQuery_FieldReference, error) {
+	return q.aggregated(path, false, "an integer", codec.Integer)
+}
+
+// Averaged returns the field at path, if the service can take its mean.
+func (q Query) Averaged(path string) (*pb.StructuredQuery_FieldReference, error) {
+	return q.aggregated(path, true, "a number", codec.Integer, codec.Double)
+}
+
+func (q Query) aggregated(path string, isMean bool, want string, kinds ...codec.Kind) (*pb.StructuredQuery_FieldReference, error) {
+	f, err := q.fieldOfKind(path, want, kinds...)
+	if err != nil {
+		return nil, err
+	}
+	return f.ref, q.checkTerms(f, isMean)
 }
 
 // Vector returns the field at path, if a vector search can use it.

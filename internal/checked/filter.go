@@ -10,6 +10,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/codec"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -40,12 +41,15 @@ const (
 	opNotIn       = pb.StructuredQuery_FieldFilter_NOT_IN
 	opContains    = pb.StructuredQuery_FieldFilter_ARRAY_CONTAINS
 	opContainsAny = pb.StructuredQuery_FieldFilter_ARRAY_CONTAINS_ANY
+	opLess        = pb.StructuredQuery_FieldFilter_LESS_THAN
+	opAtMost      = pb.StructuredQuery_FieldFilter_LESS_THAN_OR_EQUAL
+	opGreater     = pb.StructuredQuery_FieldFilter_GREATER_THAN
+	opAtLeast     = pb.StructuredQuery_FieldFilter_GREATER_THAN_OR_EQUAL
 )
 
 var operators = map[string]pb.StructuredQuery_FieldFilter_Operator{
 	"==": opEqual, "!=": opNotEqual, "in": opIn, "not-in": opNotIn, "array-contains": opContains, "array-contains-any": opContainsAny,
-	"<": pb.StructuredQuery_FieldFilter_LESS_THAN, "<=": pb.StructuredQuery_FieldFilter_LESS_THAN_OR_EQUAL,
-	">": pb.StructuredQuery_FieldFilter_GREATER_THAN, ">=": pb.StructuredQuery_FieldFilter_GREATER_THAN_OR_EQUAL,
+	"<": opLess, "<=": opAtMost, ">": opGreater, ">=": opAtLeast,
 }
 
 // compile checks and encodes f, and takes its size from room.
@@ -94,7 +98,19 @@ func (f field) compare(operator string, value any) (*pb.StructuredQuery_Filter, 
 	if err != nil {
 		return nil, err
 	}
+	if listOp, ok := listOperators[op]; ok {
+		if older, err := f.olderForms(listOp, operand); err != nil {
+			return nil, err
+		} else if len(older) > 0 {
+			return f.compareWithBothForms(listOp, []*pb.Value{operand}, older), nil
+		}
+	}
 	return f.compareWithValue(op, operand)
+}
+
+// listOperators gives the operator that makes the same comparison with several values.
+var listOperators = map[pb.StructuredQuery_FieldFilter_Operator]pb.StructuredQuery_FieldFilter_Operator{
+	opEqual: opIn, opNotEqual: opNotIn, opContains: opContainsAny,
 }
 
 var errNoMatch = errors.New("this operator never matches nil or NaN; use == or !=")
@@ -131,13 +147,16 @@ func (f field) compareWithList(op pb.StructuredQuery_FieldFilter_Operator, list 
 			ordinary = append(ordinary, v)
 		}
 	}
+	older, err := f.olderForms(op, ordinary...)
 	switch {
+	case err != nil:
+		return nil, err
 	case op == opContainsAny && len(special) > 0, op == opNotIn && slices.ContainsFunc(special, isNaN):
 		return nil, f.errorf("%w", errNoMatch)
 	case op == opNotIn && len(ordinary) > maxNotIn:
 		return nil, f.errorf("not-in takes at most %d values, and has %d", maxNotIn, len(ordinary))
 	case op == opNotIn && len(ordinary) > 0: // this leaves out null by itself
-		return query.Comparison(f.ref, op, wire.Array(ordinary)), nil
+		return f.compareWithBothForms(op, ordinary, older), nil
 	case op == opNotIn && len(special) > 0:
 		return f.compareWithValue(opNotEqual, special[0])
 	case op == opNotIn:
@@ -149,13 +168,66 @@ func (f field) compareWithList(op pb.StructuredQuery_FieldFilter_Operator, list 
 		alternatives = append(alternatives, test)
 	}
 	if len(ordinary) > 0 {
-		alternatives = append(alternatives, query.Comparison(f.ref, op, wire.Array(ordinary)))
+		alternatives = append(alternatives, f.compareWithBothForms(op, ordinary, older))
 	}
 	return query.Or(alternatives...), nil
 }
 
-// operands encodes the elements of list, sorted and without repeats. So the parts of
-// a split query share no value, and page tokens do not depend on the list's order.
+// olderForms returns the other forms in which documents may hold the operands of op.
+func (f field) olderForms(op pb.StructuredQuery_FieldFilter_Operator, operands ...*pb.Value) (older []*pb.Value, err error) {
+	if op == opContainsAny {
+		older, err = f.shape.OlderElements(operands...)
+	} else if f.shape != nil {
+		older, err = f.shape.OlderForms(operands...)
+	}
+	if err != nil {
+		return nil, f.errorf("%w", err)
+	}
+	return older, nil
+}
+
+// compareWithBothForms returns the comparison of f with a list of operands and their older forms.
+//
+// The service's not-in cannot be combined with an "in", which is what an == on another such
+// field becomes. So with older forms a not-in is sent as the ranges between the values. A
+// range holds only values of its ends' type, so each type has ranges of its own.
+func (f field) compareWithBothForms(op pb.StructuredQuery_FieldFilter_Operator, operands, older []*pb.Value) *pb.StructuredQuery_Filter {
+	if len(older) > 0 {
+		operands = sortedSet(slices.Concat(operands, older))
+	}
+	if op != opNotIn || len(older) == 0 {
+		return query.Comparison(f.ref, op, wire.Array(operands))
+	}
+	var ranges []*pb.StructuredQuery_Filter
+	for i, v := range operands {
+		if i == 0 || !sameType(operands[i-1], v) {
+			ranges = append(ranges, query.Comparison(f.ref, opLess, v))
+		}
+		above := query.Comparison(f.ref, opGreater, v)
+		if i+1 < len(operands) && sameType(v, operands[i+1]) {
+			above = query.And(above, query.Comparison(f.ref, opLess, operands[i+1]))
+		}
+		ranges = append(ranges, above)
+	}
+	return query.Or(ranges...)
+}
+
+// checkNotIn refuses what the service would. The service's error would name operators that
+// the caller may not have written.
+func checkNotIn(f *pb.StructuredQuery_Filter) error {
+	if hasOperator(f, opNotIn) && (query.HasOr(f) || hasOperator(f, opIn) || hasOperator(f, opContainsAny)) {
+		return errs.Invalid("the service cannot combine not-in with in, array-contains-any or an OR, which is also how a " +
+			"comparison with a field that is tagged text or registered is sent; list the wanted values with in")
+	}
+	return nil
+}
+
+func hasOperator(f *pb.StructuredQuery_Filter, op pb.StructuredQuery_FieldFilter_Operator) bool {
+	return f.GetFieldFilter().GetOp() == op ||
+		slices.ContainsFunc(f.GetCompositeFilter().GetFilters(), func(child *pb.StructuredQuery_Filter) bool { return hasOperator(child, op) })
+}
+
+// operands encodes the elements of list as a [sortedSet].
 func (f field) operands(list any) ([]*pb.Value, error) {
 	elements := reflect.ValueOf(list)
 	if kind := elements.Kind(); kind != reflect.Slice && kind != reflect.Array {
@@ -171,8 +243,14 @@ func (f field) operands(list any) ([]*pb.Value, error) {
 			return nil, err
 		}
 	}
+	return sortedSet(values), nil
+}
+
+// sortedSet sorts values and drops repeats. So the parts of a split query share no value,
+// and page tokens do not depend on the order of a list.
+func sortedSet(values []*pb.Value) []*pb.Value {
 	slices.SortStableFunc(values, query.Compare)
-	return slices.CompactFunc(values, func(a, b *pb.Value) bool { return query.Compare(a, b) == 0 }), nil
+	return slices.CompactFunc(values, func(a, b *pb.Value) bool { return query.Compare(a, b) == 0 })
 }
 
 func isNull(v *pb.Value) bool {

@@ -120,24 +120,6 @@ func (q Query) OrderBy(path Path, dir firestore.Direction) Query {
 	})
 }
 
-// Select replaces the fields that results hold.
-func (q Query) Select(paths []Path) Query {
-	return q.change("Select", func(q *Query) error {
-		q.selection = &pb.StructuredQuery_Projection{}
-		if len(paths) == 0 {
-			paths = []Path{{Dotted: firestore.DocumentID}}
-		}
-		for _, path := range paths {
-			f, err := q.source.field(path)
-			if err != nil {
-				return err
-			}
-			q.selection.Fields = append(q.selection.Fields, f.ref)
-		}
-		return nil
-	})
-}
-
 // Limit replaces the limit, which counts from the end if toLast is set.
 func (q Query) Limit(n int, toLast bool) Query {
 	return q.change("Limit", func(q *Query) error {
@@ -182,6 +164,12 @@ func (q Query) Plan() (*plan.Plan, error) {
 	}
 	if p.Query.EndAt, err = q.source.cursor(q.end, p.Query.GetOrderBy()); err != nil {
 		return nil, errs.Invalid("the end cursor: %w", err)
+	}
+	if err := checkNotIn(q.filter); err != nil {
+		return nil, err
+	}
+	if err := q.source.checkNothingMissed(p.Query); err != nil {
+		return nil, err
 	}
 	return p, nil
 }

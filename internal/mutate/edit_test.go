@@ -144,7 +144,7 @@ func TestArraysWithoutAKey(t *testing.T) {
 		check(t, `{'L':[`+c.stored+`]}`, c.want, func(v *list[item]) { v.L = c.after })
 	}
 	check(t, `{'L':[{'I':{'N':1,'x':1}}]}`, refused, func(v *list[struct{ I item }]) { v.L[0].I.N++ })
-	check(t, `{'L':[1,2,3]}`, `{'L':[1,5,3]}`, func(v *struct{ L [2]int }) { v.L[1] = 5 })
+	check(t, `{'L':[1]}`, `{'L':[1,5]}`, func(v *struct{ L [2]int }) { v.L[1] = 5 })
 	check(t, `{'A':[{'N':1,'x':1}],'B':[]}`, refused, func(v *struct{ A, B []item }) { v.A, v.B = nil, v.A })
 }
 

@@ -35,7 +35,8 @@ func (m *merger) array(shape *codec.Shape, stored, before, after value) value {
 	elem := elemOf(shape)
 	a := &arrayChange{stored: stored.elements(), before: before.elements(), after: after.elements()}
 
-	// A Go array has a length of its own, and knows nothing of the elements past it.
+	// The lengths differ if a Go array is longer than the stored one, or if the type's own
+	// UnmarshalFirestore did not read every element. Those that it did not read remain.
 	common := min(len(a.stored), len(a.before))
 	beyond := a.stored[common:]
 	a.stored = slices.Concat(a.stored[:common], a.before[common:])
