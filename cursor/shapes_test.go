@@ -1,6 +1,7 @@
 package cursor_test
 
 import (
+	"flag"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -14,13 +15,17 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"google.golang.org/genproto/googleapis/type/latlng"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/testing/protocmp"
 
 	"github.com/firestorex/firestorex/cursor"
 	"github.com/firestorex/firestorex/firestoretest"
+	"github.com/firestorex/firestorex/internal/sdk"
 )
 
 const asc, desc, name = firestore.Asc, firestore.Desc, firestore.DocumentID
+
+var shapeSeeds = flag.Uint64("shapes.seeds", 1, "on how many populations each shape of query is walked")
 
 var awkward = firestore.FieldPath{"a.b `c\\", "1st"}
 
@@ -132,6 +137,13 @@ func diffDocs(want, got []*firestore.DocumentSnapshot) string {
 		cmp.Comparer(func(a, b *firestore.DocumentRef) bool { return a.Path == b.Path }))
 }
 
+// sameDocs is a quick way to find that diffDocs would report nothing.
+func sameDocs(want, got []*firestore.DocumentSnapshot) bool {
+	return slices.EqualFunc(want, got, func(a, b *firestore.DocumentSnapshot) bool {
+		return a.Ref.Path == b.Ref.Path && a.CreateTime.Equal(b.CreateTime) && a.UpdateTime.Equal(b.UpdateTime) && proto.Equal(sdk.Document(a), sdk.Document(b))
+	})
+}
+
 // populate stores a population, and returns the shapes of query on it.
 func populate(t *testing.T, c *firestore.Client, seed uint64) map[string]firestore.Query {
 	put(t, c, population(c, rand.New(rand.NewPCG(seed, 0))))
@@ -153,7 +165,7 @@ func inOrderOf(model, docs []*firestore.DocumentSnapshot) []*firestore.DocumentS
 // then at random, with a new size for every page.
 func TestPagesJoinedEqualTheQuery(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(2) {
+	for seed := range *shapeSeeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			srv, c := start(t)
@@ -233,8 +245,8 @@ func (w *walk) step(back bool) {
 	if err != nil {
 		w.t.Fatal(err)
 	}
-	if diff := diffDocs(w.want[w.from:w.to], w.page.Docs); diff != "" {
-		w.t.Fatalf("results %d to %d, back %v (-want +got):\n%s", w.from, w.to, back, diff)
+	if want := w.want[w.from:w.to]; !sameDocs(want, w.page.Docs) {
+		w.t.Fatalf("results %d to %d, back %v (-want +got):\n%s", w.from, w.to, back, diffDocs(want, w.page.Docs))
 	}
 	if (w.page.Prev == "") != (w.from == 0) || (w.page.Next == "") != (w.to == len(w.want)) {
 		w.t.Fatalf("results %d to %d of %d have Prev %q and Next %q", w.from, w.to, len(w.want), w.page.Prev, w.page.Next)

@@ -65,10 +65,13 @@ func audit(ctx context.Context, t *testing.T, c *firestorex.Client, s schedule, 
 	}
 	books.report("Backfills; left for the audit to finish", "%d; %d", s.generations(), lateBackfills)
 	books.report("Totals audited; amounts in doubt", "%d; %d", len(books.tallies), auditTallies(ctx, t, c, books))
-	auditMigrations(ctx, t, c, s, books)
+	for generation := range s.generations() {
+		auditRows(ctx, t, c, generation, books)
+	}
 }
 
-func auditMigrations(ctx context.Context, t *testing.T, c *firestorex.Client, s schedule, books *ledger) {
+// finishMigrations runs every migration to its end, and returns a function that waits for that.
+func finishMigrations(ctx context.Context, t *testing.T, c *firestorex.Client, s schedule, books *ledger) (wait func()) {
 	late := 0
 	var wg sync.WaitGroup
 	for generation := range s.generations() {
@@ -79,13 +82,13 @@ func auditMigrations(ctx context.Context, t *testing.T, c *firestorex.Client, s 
 		wg.Go(func() {
 			if err := m.Run(ctx); err != nil {
 				t.Errorf("migration %d: %v", generation, err)
-				return
 			}
-			auditRows(ctx, t, c, generation, books)
 		})
 	}
-	wg.Wait()
-	books.report("Migrations; left for the audit to finish", "%d; %d", s.generations(), late)
+	return func() {
+		wg.Wait()
+		books.report("Migrations; left for the audit to finish", "%d; %d", s.generations(), late)
+	}
 }
 
 func auditTallies(ctx context.Context, t *testing.T, c *firestorex.Client, books *ledger) (doubts int) {

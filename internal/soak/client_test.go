@@ -90,7 +90,11 @@ func runClient(encoded string) error {
 
 func (w *worker) repeat(name string, j job) {
 	step := j.start(w)
-	for step != nil && pause(w.working, time.Duration(w.rng.Int64N(int64(2*j.pause)))) {
+	mean := j.pause
+	if w.Beat < 300*time.Millisecond { // so that the default run, which is brief, has every job
+		mean /= 4
+	}
+	for step != nil && pause(w.working, time.Duration(w.rng.Int64N(int64(2*mean)))) {
 		err := step(context.Background())
 		if errors.Is(err, errIdle) {
 			continue

@@ -219,7 +219,7 @@ func (c *census) check() error {
 func walkPages(w *worker) step {
 	pager := must(cursor.NewPager(make([]byte, 32)))
 	return func(ctx context.Context) error {
-		age := 300 * time.Millisecond
+		age := min(w.Beat, 300*time.Millisecond)
 		if time.Since(w.Start) < 3*age {
 			return errIdle // the accounts are not that old yet
 		}

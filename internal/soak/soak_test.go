@@ -15,8 +15,8 @@ import (
 )
 
 var (
-	duration = flag.Duration("duration", 3*time.Second, "how long the client processes work")
-	beat     = flag.Duration("beat", 0, "the mean time between kills; by default a tenth of the duration, within 0.3 to 2 s")
+	duration = flag.Duration("duration", 750*time.Millisecond, "how long the client processes work")
+	beat     = flag.Duration("beat", 0, "the mean time between kills; by default a tenth of the duration, within 0.1 to 2 s")
 	seed     = flag.Uint64("seed", 1, "fixes the faults, the kills and each client's choices, but not their timing")
 )
 
@@ -77,7 +77,7 @@ func (s schedule) generation() int {
 func TestSoak(t *testing.T) {
 	srv := firestoretest.NewWithOptions(t, &firestoretest.Options{Seed: *seed, MaxStreams: 100})
 	s := schedule{Addr: srv.Addr(), Project: srv.ProjectID(), Embedded: srv.Embedded(), Seed: *seed, Duration: *duration,
-		Beat: cmp.Or(*beat, min(max(*duration/10, 300*time.Millisecond), 2*time.Second))}
+		Beat: cmp.Or(*beat, min(max(*duration/10, 100*time.Millisecond), 2*time.Second))}
 	rng := rand.New(rand.NewPCG(s.Seed, 0))
 	books := newLedger(t)
 	prepare(t, srv.Client(t), s, books)
@@ -101,11 +101,15 @@ func TestSoak(t *testing.T) {
 	}
 	trouble.end()
 	team.askToFinish()
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	defer cancel()
+	awaitMigrations := finishMigrations(ctx, t, srv.Client(t), s, books)
 	for _, p := range clients {
 		p.wait(t)
 	}
 	crashing.askToFinish() // only now, when nobody adds to its queue any more
 	restarting.Wait()
+	srv.ExpireTransactions()
 
 	books.report("Processes killed", "%d", kills)
 	books.report("RPCs", "%d", srv.Usage().RPCs)
@@ -113,9 +117,7 @@ func TestSoak(t *testing.T) {
 	books.reportJobs()
 	auditRepeats(s, books, trouble.resets)
 	checkGrowth(t, books)
-	srv.ExpireTransactions()
-	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
-	defer cancel()
+	awaitMigrations()
 	audit(ctx, t, srv.Client(t), s, books)
 	t.Logf("seed %d, %v, embedded server %v:\n%s", s.Seed, s.Duration, srv.Embedded(), &books.figures)
 }

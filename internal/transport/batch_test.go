@@ -46,11 +46,12 @@ func (r *rig) bulkCount() int {
 }
 
 func TestBulkWriterEndsWhenAllIsSettled(t *testing.T) {
-	r := newRig(t, firestorex.Config{Ramp: ramp.Options{Start: 1e6}})
-	r.srv.Inject(ft.FailWrites(codes.Aborted).Chance(0.3))
-	r.srv.Inject(ft.LoseReply().Chance(0.2))
-	r.ok(errors.Join(r.bulk(r.c.BulkWriter(r.ctx), 200, setRecord)...))
-	equal(r, "stored", r.bulkCount(), 200)
+	onEitherBackEnd(t, firestorex.Config{Ramp: ramp.Options{Start: 1e6}}, func(r *rig) {
+		r.srv.Inject(ft.FailWrites(codes.Aborted).Chance(0.3))
+		r.srv.Inject(ft.LoseReply().Chance(0.2))
+		r.ok(errors.Join(r.bulk(r.c.BulkWriter(r.ctx), 200, setRecord)...))
+		equal(r, "stored", r.bulkCount(), 200)
+	})
 }
 
 func TestBulkWriteThatKeepsFailingIsReported(t *testing.T) {

@@ -64,9 +64,10 @@ func TestRandomOperationsUnderRandomFaults(t *testing.T) {
 		for name, cfg := range map[string]firestorex.Config{"plain": {}, "receipts": withReceipts} {
 			t.Run(fmt.Sprint(name, seed), func(t *testing.T) {
 				t.Parallel()
-				srv := ft.NewWithOptions(t, &ft.Options{Seed: seed})
-				ch := &chaos{rig: &rig{t, t.Context(), srv, srv.Client(t)}, history: map[string][]porcupine.Operation{}, marks: map[string]error{}}
-				ch.run(seed, cfg)
+				runWithRig(t, ft.Options{NoNetwork: !hasEmulator, Seed: seed}, firestorex.Config{}, func(r *rig) {
+					ch := &chaos{rig: r, history: map[string][]porcupine.Operation{}, marks: map[string]error{}}
+					ch.run(seed, cfg)
+				})
 			})
 		}
 	}

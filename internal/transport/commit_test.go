@@ -24,19 +24,20 @@ var (
 )
 
 func TestPlainWritesAreResent(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	for i, fault := range []ft.Fault{loseCommit, dropCommit, ft.Reject(codes.Aborted).Times(3), ft.Reject(codes.ResourceExhausted).Times(2)} {
-		r.srv.Inject(fault)
-		ref := r.set("c/d", int64(i))
-		equal(r, "after Set", r.stored(ref), int64(i))
-		r.srv.Inject(fault)
-		_, err := ref.Delete(r.ctx)
+	onEitherBackEnd(t, firestorex.Config{}, func(r *rig) {
+		for i, fault := range []ft.Fault{loseCommit, dropCommit, ft.Reject(codes.Aborted).Times(3), ft.Reject(codes.ResourceExhausted).Times(2)} {
+			r.srv.Inject(fault)
+			ref := r.set("c/d", int64(i))
+			equal(r, "after Set", r.stored(ref), int64(i))
+			r.srv.Inject(fault)
+			_, err := ref.Delete(r.ctx)
+			r.ok(err)
+			equal(r, "after Delete", r.stored(ref), -1)
+		}
+		collections, err := r.c.Collections(r.ctx).GetAll()
 		r.ok(err)
-		equal(r, "after Delete", r.stored(ref), -1)
-	}
-	collections, err := r.c.Collections(r.ctx).GetAll()
-	r.ok(err)
-	equal(r, "collections left", len(collections), 0)
+		equal(r, "collections left", len(collections), 0)
+	})
 }
 
 func TestIncrementIsResentOnlyAfterARefusal(t *testing.T) {
@@ -77,15 +78,16 @@ func TestVersionedIncrementIsResent(t *testing.T) {
 }
 
 func TestUnsentIncrementIsNotInDoubt(t *testing.T) {
-	r := newRig(t, firestorex.Config{Timeout: 300 * time.Millisecond})
-	r.ok(r.srv.Close())
-	_, err := r.c.Doc("c/d").Set(r.ctx, plusOne, firestore.MergeAll)
-	equal(r, "failed for certain", err != nil && !errors.Is(err, firestorex.ErrOutcomeUnknown), true)
+	onEitherBackEnd(t, firestorex.Config{Timeout: 300 * time.Millisecond}, func(r *rig) {
+		r.ok(r.srv.Close())
+		_, err := r.c.Doc("c/d").Set(r.ctx, plusOne, firestore.MergeAll)
+		equal(r, "failed for certain", err != nil && !errors.Is(err, firestorex.ErrOutcomeUnknown), true)
 
-	ctx, cancel := context.WithCancel(r.ctx)
-	cancel()
-	_, err = r.c.Doc("c/d").Set(ctx, plusOne, firestore.MergeAll)
-	r.code(err, codes.Canceled)
+		ctx, cancel := context.WithCancel(r.ctx)
+		cancel()
+		_, err = r.c.Doc("c/d").Set(ctx, plusOne, firestore.MergeAll)
+		r.code(err, codes.Canceled)
+	})
 }
 
 func TestInvalidTextIsTheCallersMistake(t *testing.T) {
@@ -109,22 +111,23 @@ func TestWriteCutByItsContextIsInDoubt(t *testing.T) {
 }
 
 func TestCreateAfterALostReply(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	rival := r.srv.Client(t)
+	onEitherBackEnd(t, firestorex.Config{}, func(r *rig) {
+		rival := r.srv.Client(r.T)
 
-	r.srv.Inject(loseCommit)
-	_, err := r.c.Doc("c/ours").Create(r.ctx, record{1})
-	r.unknown(err)
+		r.srv.Inject(loseCommit)
+		_, err := r.c.Doc("c/ours").Create(r.ctx, record{1})
+		r.unknown(err)
 
-	r.srv.Inject(dropCommit)
-	r.srv.Inject(beforeCall(ft.Commit, 2, func() { _, _ = rival.Doc("c/same").Create(r.ctx, record{1}) }))
-	_, err = r.c.Doc("c/same").Create(r.ctx, record{1})
-	r.unknown(err) // the rival wrote the same content
+		r.srv.Inject(dropCommit)
+		r.srv.Inject(beforeCall(ft.Commit, 2, func() { _, _ = rival.Doc("c/same").Create(r.ctx, record{1}) }))
+		_, err = r.c.Doc("c/same").Create(r.ctx, record{1})
+		r.unknown(err) // the rival wrote the same content
 
-	old := r.set("c/old", 1)
-	r.srv.Inject(loseCommit)
-	_, err = old.Create(r.ctx, record{1})
-	r.code(err, codes.AlreadyExists) // it was there before we sent anything
+		old := r.set("c/old", 1)
+		r.srv.Inject(loseCommit)
+		_, err = old.Create(r.ctx, record{1})
+		r.code(err, codes.AlreadyExists) // it was there before we sent anything
+	})
 }
 
 func TestClockThatJumpsDoesNotDisproveACreate(t *testing.T) {
@@ -147,26 +150,27 @@ func TestStaleVersionIsDefiniteAfterALostReply(t *testing.T) {
 }
 
 func TestReceiptsGiveTheUsualResults(t *testing.T) {
-	r := newRig(t, withReceipts)
-	ref := r.set("c/d", 0)
-	for i, fault := range []ft.Fault{loseCommit, dropCommit, loseCommit.Times(4), loseCommit.Times(2).WithStatus(codes.Internal, "lost")} {
-		r.srv.Inject(fault)
-		reply, err := r.c.Raw().Commit(r.ctx, &pb.CommitRequest{Database: r.c.Database(), Writes: []*pb.Write{increment(ref)}})
+	onEitherBackEnd(t, withReceipts, func(r *rig) {
+		ref := r.set("c/d", 0)
+		for i, fault := range []ft.Fault{loseCommit, dropCommit, loseCommit.Times(4), loseCommit.Times(2).WithStatus(codes.Internal, "lost")} {
+			r.srv.Inject(fault)
+			reply, err := r.c.Raw().Commit(r.ctx, &pb.CommitRequest{Database: r.c.Database(), Writes: []*pb.Write{increment(ref)}})
+			r.ok(err)
+			snap, err := ref.Get(r.ctx)
+			r.ok(err)
+			equal(r, "count", number(snap), int64(i+1))
+			equal(r, "results", len(reply.GetWriteResults()), 1)
+			equal(r, "update time", reply.GetWriteResults()[0].GetUpdateTime().AsTime(), snap.UpdateTime)
+			equal(r, "transform result", reply.GetWriteResults()[0].GetTransformResults()[0].GetIntegerValue(), int64(i+1))
+		}
+		r.srv.Inject(loseCommit)
+		_, err := r.c.Doc("c/new").Create(r.ctx, record{1})
 		r.ok(err)
-		snap, err := ref.Get(r.ctx)
-		r.ok(err)
-		equal(r, "count", number(snap), int64(i+1))
-		equal(r, "results", len(reply.GetWriteResults()), 1)
-		equal(r, "update time", reply.GetWriteResults()[0].GetUpdateTime().AsTime(), snap.UpdateTime)
-		equal(r, "transform result", reply.GetWriteResults()[0].GetTransformResults()[0].GetIntegerValue(), int64(i+1))
-	}
-	r.srv.Inject(loseCommit)
-	_, err := r.c.Doc("c/new").Create(r.ctx, record{1})
-	r.ok(err)
-	r.srv.Inject(loseCommit)
-	_, err = r.c.Doc("c/missing").Update(r.ctx, []firestore.Update{{Path: "n", Value: 1}})
-	r.code(err, codes.NotFound)
-	equal(r, "writes billed for a plain set", r.srv.Measure(func() { r.set("c/d", 9) }).Writes, 1)
+		r.srv.Inject(loseCommit)
+		_, err = r.c.Doc("c/missing").Update(r.ctx, []firestore.Update{{Path: "n", Value: 1}})
+		r.code(err, codes.NotFound)
+		equal(r, "writes billed for a plain set", r.srv.Measure(func() { r.set("c/d", 9) }).Writes, 1)
+	})
 }
 
 func TestVoidReceiptStopsALateCommit(t *testing.T) {

@@ -122,14 +122,15 @@ func TestCreateIsNotRepeatedAfterItsDocumentWasConsumed(t *testing.T) {
 }
 
 func TestRefusalIsDefiniteWhenTheHistoryLacksTheWrite(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	r.afterLostReply(dropCommit, setTo(2))
-	_, err := r.c.Doc("c/d").Create(r.ctx, record{1})
-	r.code(err, codes.AlreadyExists)
+	onEitherBackEnd(t, firestorex.Config{}, func(r *rig) {
+		r.afterLostReply(dropCommit, setTo(2))
+		_, err := r.c.Doc("c/d").Create(r.ctx, record{1})
+		r.code(err, codes.AlreadyExists)
 
-	r.srv.Inject(dropCommit)
-	_, err = r.c.Doc("c/missing").Update(r.ctx, []firestore.Update{{Path: "n", Value: 1}})
-	r.code(err, codes.NotFound)
+		r.srv.Inject(dropCommit)
+		_, err = r.c.Doc("c/missing").Update(r.ctx, []firestore.Update{{Path: "n", Value: 1}})
+		r.code(err, codes.NotFound)
+	})
 }
 
 func TestWriteIsInDoubtIfItsHistoryCannotBeRead(t *testing.T) {

@@ -303,14 +303,13 @@ type ended chan string
 func (e ended) Observe(_ context.Context, event *firestorex.Event) { e <- event.Method }
 
 func TestDroppedIteratorIsFreed(t *testing.T) {
-	events := make(ended, 2)
-	r := newRig(t, firestorex.Config{Observers: []firestorex.Observer{events}})
-	ref := r.set("c/d", 1)
-	equal(r, "first call", <-events, "Commit")
-	_, err := ref.Parent.Documents(context.WithoutCancel(r.ctx)).Next()
-	r.ok(err)
-	for deadline := time.Now().Add(time.Minute); len(events) == 0 && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+	onFakeClock(t, firestorex.Config{}, func(r *rig) {
+		ref, events := r.set("c/d", 1), make(ended, 1)
+		c := r.srv.ClientWithConfig(r.T, firestorex.Config{Observers: []firestorex.Observer{events}})
+		_, err := c.Collection(ref.Parent.ID).Documents(context.WithoutCancel(r.ctx)).Next()
+		r.ok(err)
 		runtime.GC()
-	}
-	equal(r, "calls that have ended", len(events), 1)
+		time.Sleep(time.Second)
+		equal(r, "calls that have ended", len(events), 1)
+	})
 }

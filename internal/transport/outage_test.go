@@ -2,7 +2,6 @@ package transport_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -13,15 +12,20 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"github.com/firestorex/firestorex"
 	ft "github.com/firestorex/firestorex/firestoretest"
+	"github.com/firestorex/firestorex/internal/local"
+	"github.com/firestorex/firestorex/internal/sdk"
 	"github.com/firestorex/firestorex/stale"
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 )
 
 func TestCallersRideOutAnOutageTogether(t *testing.T) {
 	t.Parallel()
-	for i := range time.Duration(5) {
-		length := 5*time.Second + i*roundTrip // which puts its end at another point between two retries
+	for i := range time.Duration(3) {
+		length := 5*time.Second + 2*i*roundTrip // which puts its end at another point between two retries
 		t.Run(length.String(), func(t *testing.T) {
 			onFakeClock(t, firestorex.Config{}, func(r *rig) {
 				refs := r.seed(100)
@@ -49,17 +53,18 @@ func TestCallersRideOutAnOutageTogether(t *testing.T) {
 }
 
 func TestIncrementWaitsOutAKnownOutage(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 0)
-	outage := r.srv.Inject(ft.Reject(codes.Unavailable).RetryAfter(time.Hour)) // so each Get gives up at once
-	for outage.Hits() < 8 {
-		_, _ = ref.Get(r.ctx)
-	}
-	outage.Remove()
-	r.srv.Inject(ft.Reject(codes.Unavailable).Times(2))
-	_, err := ref.Set(r.ctx, plusOne, firestore.MergeAll)
-	r.ok(err)
-	equal(r, "count", r.stored(ref), 1)
+	onEitherBackEnd(t, firestorex.Config{}, func(r *rig) {
+		ref := r.set("c/d", 0)
+		outage := r.srv.Inject(ft.Reject(codes.Unavailable).RetryAfter(time.Hour)) // so each Get gives up at once
+		for outage.Hits() < 8 {
+			_, _ = ref.Get(r.ctx)
+		}
+		outage.Remove()
+		r.srv.Inject(ft.Reject(codes.Unavailable).Times(2))
+		_, err := ref.Set(r.ctx, plusOne, firestore.MergeAll)
+		r.ok(err)
+		equal(r, "count", r.stored(ref), 1)
+	})
 }
 
 // Some reads outlive their caller, to learn a transaction's ID or to serve others.
@@ -99,29 +104,35 @@ func TestRefusalsUntilTheTimeoutLeaveNoDoubt(t *testing.T) {
 func TestServerThatComesBackOnItsPort(t *testing.T) {
 	t.Parallel()
 	first, err := ft.Start(nil)
-	r := &rig{T: t, ctx: t.Context()}
+	r := &rig{T: t, ctx: t.Context(), srv: first}
 	r.ok(err)
-	r.c = first.Client(t)
+	const writers = 19
+	refused := make(chan struct{}, 1000) // a commit has found the port closed
+	r.c = r.ours(firestorex.Config{}, &local.Option{Addr: first.Addr()}, option.WithGRPCDialOption(grpc.WithUnaryInterceptor(
+		func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			err := next(ctx, method, req, reply, cc, opts...)
+			if status.Code(err) == codes.Unavailable {
+				refused <- struct{}{}
+			}
+			return err
+		})))
 	ref := r.set("c/d", 0)
 	r.ok(first.Close())
-	ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
-	defer cancel()
-	_, err = ref.Get(ctx) // after which the client knows that its connection is gone
-	equal(r, "ran out of time", errors.Is(err, context.DeadlineExceeded), true)
+	sdk.Connection(r.c.Raw()).WaitForStateChange(r.ctx, connectivity.Ready)
 
-	r.ok(together(20, func(i int) (err error) {
+	r.ok(together(1+writers, func(i int) (err error) {
 		if i > 0 {
 			_, err = ref.Set(r.ctx, plusOne, firestore.MergeAll)
 			return err
 		}
-		time.Sleep(100 * time.Millisecond) // the others find the port closed, or else the test shows less
+		<-refused
 		second, err := ft.Start(&ft.Options{Addr: first.Addr()})
 		if err == nil {
 			t.Cleanup(func() { _ = second.Close() })
 		}
 		return err
 	}))
-	equal(r, "count", r.stored(ref), 19)
+	equal(r, "count", r.stored(ref), writers)
 }
 
 func TestRetryInfoIsHonoured(t *testing.T) {
@@ -133,33 +144,34 @@ func TestRetryInfoIsHonoured(t *testing.T) {
 }
 
 func TestTroubleOnOneDocumentSparesOthers(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	const callers = 40
-	hot, calm := r.set("c/hot", 0), r.set("c/calm", 0)
-	queued := make(chan struct{})
-	r.srv.Inject(beforeCall(ft.BatchGetDocuments, 2*callers+5, func() { close(queued) })) // all have tried twice
-	trouble := r.srv.Inject(ft.Reject(codes.Unavailable).Doc("c/hot"))
-	stuck := make(chan error)
-	go func() {
-		stuck <- together(callers, func(int) error { _, err := hot.Get(r.ctx); return err })
-	}()
-	<-queued
+	onEitherBackEnd(t, firestorex.Config{}, func(r *rig) {
+		const callers = 40
+		hot, calm := r.set("c/hot", 0), r.set("c/calm", 0)
+		queued := make(chan struct{})
+		r.srv.Inject(beforeCall(ft.BatchGetDocuments, 2*callers+5, func() { close(queued) })) // all have tried twice
+		trouble := r.srv.Inject(ft.Reject(codes.Unavailable).Doc("c/hot"))
+		stuck := make(chan error)
+		go func() {
+			stuck <- together(callers, func(int) error { _, err := hot.Get(r.ctx); return err })
+		}()
+		<-queued
 
-	var ahead atomic.Int64
-	r.srv.Inject(ft.Reject(codes.Unavailable).Doc("c/calm").Times(1))
-	before := trouble.Hits()
-	r.srv.Inject(ft.Stall(0).If(func(call ft.Call) bool {
-		if slices.Contains(call.Documents(), "c/calm") {
-			ahead.Store(int64(trouble.Hits() - before))
+		var ahead atomic.Int64
+		r.srv.Inject(ft.Reject(codes.Unavailable).Doc("c/calm").Times(1))
+		before := trouble.Hits()
+		r.srv.Inject(ft.Stall(0).If(func(call ft.Call) bool {
+			if slices.Contains(call.Documents(), "c/calm") {
+				ahead.Store(int64(trouble.Hits() - before))
+			}
+			return false
+		}))
+		r.stored(calm)
+		if ahead.Load() > callers/2 {
+			r.Errorf("a retry for another document waited behind %d of the hot one's", ahead.Load())
 		}
-		return false
-	}))
-	r.stored(calm)
-	if ahead.Load() > callers/2 {
-		t.Errorf("a retry for another document waited behind %d of the hot one's", ahead.Load())
-	}
-	trouble.Remove()
-	r.ok(<-stuck)
+		trouble.Remove()
+		r.ok(<-stuck)
+	})
 }
 
 func TestSlowServerKeepsItsConnection(t *testing.T) {

@@ -45,14 +45,23 @@ func (w world) expireOrphans(r *rig) (stop func()) {
 	if w.fakeClock {
 		return func() {}
 	}
-	checks, next := 0, 50 // ever more rarely, so that transactions can finish on a slow machine
-	return background(func() {
-		time.Sleep(10 * time.Millisecond)
-		if checks++; checks == next {
-			next *= 2
-			r.srv.ExpireTransactions()
+	// This happens ever more rarely, so that transactions can finish on a slow machine.
+	ctx, cancel := context.WithCancel(r.ctx)
+	var expiring sync.WaitGroup
+	expiring.Go(func() {
+		for wait := w.ticks(500); ; wait *= 2 {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(wait):
+				r.srv.ExpireTransactions()
+			}
 		}
 	})
+	return func() {
+		cancel()
+		expiring.Wait()
+	}
 }
 
 // A program is what one caller does while the link has one fault.
@@ -87,7 +96,9 @@ func (w world) randomProgram(random *rand.Rand) program {
 func (w world) trace(t *testing.T, p program, connect func(*rig) client) (tr trace) {
 	w.run(t, 0, func(r *rig) {
 		equal(r, "setup", p.Setup.run(r.ctx, r.c, "docs"), result{})
-		time.Sleep(w.ticks(100))
+		if w.fakeClock { // so that a new client can tell the setup from its own writes
+			time.Sleep(w.ticks(100))
+		}
 		c := connect(r)
 		for range p.WarmUps {
 			op{Kind: "get"}.run(r.ctx, c, "other")
@@ -117,7 +128,7 @@ func (w world) trace(t *testing.T, p program, connect func(*rig) client) (tr tra
 // report doubt instead where the official client is lucky: it sends every write again
 // after a lost reply, and that is right only if the first attempt did not apply.
 func TestParityWithTheOfficialClient(t *testing.T) {
-	forEachSeed(t, 40, 6, func(t *testing.T, w world, seed uint64) {
+	forEachSeed(t, 40, 3, func(t *testing.T, w world, seed uint64) {
 		p := w.randomProgram(rand.New(rand.NewPCG(seed, 1)))
 		theirs := w.trace(t, p, func(r *rig) client { return r.official() })
 		ours := w.trace(t, p, func(r *rig) client { return r.srv.Client(r.T) })

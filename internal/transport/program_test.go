@@ -6,9 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -29,7 +27,7 @@ type world struct{ fakeClock bool }
 // forEachSeed runs f for some seeds in each world.
 func forEachSeed(t *testing.T, onFakeClock, overTCP uint64, f func(*testing.T, world, uint64)) {
 	t.Parallel()
-	if os.Getenv("FIRESTORE_EMULATOR_HOST") != "" {
+	if hasEmulator {
 		onFakeClock = 0 // it would only repeat the run without the emulator
 	}
 	for name, n := range map[string]uint64{"fake clock": onFakeClock, "tcp": overTCP} {
@@ -47,16 +45,10 @@ func forEachSeed(t *testing.T, onFakeClock, overTCP uint64, f func(*testing.T, w
 
 // run calls f with a new server, whose round trip takes 20 ticks.
 func (w world) run(t *testing.T, seed uint64, f func(*rig)) {
-	body := func(t *testing.T) {
-		srv := ft.NewWithOptions(t, &ft.Options{NoNetwork: w.fakeClock, Seed: seed})
-		srv.Inject(ft.Delay(w.ticks(20)))
-		f(&rig{t, t.Context(), srv, srv.Client(t)})
-	}
-	if w.fakeClock {
-		synctest.Test(t, body)
-	} else {
-		body(t)
-	}
+	runWithRig(t, ft.Options{NoNetwork: w.fakeClock, Seed: seed}, firestorex.Config{}, func(r *rig) {
+		r.srv.Inject(ft.Delay(w.ticks(20)))
+		f(r)
+	})
 }
 
 func (w world) ticks(n int) time.Duration {

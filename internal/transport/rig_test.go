@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"testing"
 	"testing/synctest"
 
@@ -41,10 +42,30 @@ func newRig(t *testing.T, cfg firestorex.Config) *rig {
 func onFakeClock(t *testing.T, cfg firestorex.Config, f func(*rig)) {
 	t.Helper()
 	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		srv := ft.NewWithOptions(t, &ft.Options{NoNetwork: true})
+	runWithRig(t, ft.Options{NoNetwork: true}, cfg, f)
+}
+
+// onEitherBackEnd is onFakeClock, unless the tests were given an emulator to run on.
+func onEitherBackEnd(t *testing.T, cfg firestorex.Config, f func(*rig)) {
+	t.Helper()
+	t.Parallel()
+	runWithRig(t, ft.Options{NoNetwork: !hasEmulator}, cfg, f)
+}
+
+var hasEmulator = os.Getenv("FIRESTORE_EMULATOR_HOST") != ""
+
+// runWithRig runs f with a new server, on a fake clock if that has no network.
+func runWithRig(t *testing.T, options ft.Options, cfg firestorex.Config, f func(*rig)) {
+	t.Helper()
+	body := func(t *testing.T) {
+		srv := ft.NewWithOptions(t, &options)
 		f(&rig{t, t.Context(), srv, srv.ClientWithConfig(t, cfg)})
-	})
+	}
+	if options.NoNetwork {
+		synctest.Test(t, body)
+	} else {
+		body(t)
+	}
 }
 
 func (r *rig) ok(err error) {

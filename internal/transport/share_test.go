@@ -106,18 +106,19 @@ func TestOnlyCallersWhoAreTheSameShareAStaleRead(t *testing.T) {
 }
 
 func TestSharedReadIsRetriedForThoseWhoStay(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 1)
-	r.srv.Advance(time.Minute)
-	ctx := stale.Context(r.ctx)
-	first, cancel := context.WithCancel(ctx)
-	defer cancel()
-	r.srv.Inject(beforeCall(ft.BatchGetDocuments, 3, cancel))
-	outage := r.srv.Inject(ft.Reject(codes.Unavailable).Times(4))
-	go func() { _, _ = ref.Get(first) }()
-	<-outage.Fired()
-	_, err := ref.Get(ctx)
-	r.ok(err)
+	onEitherBackEnd(t, firestorex.Config{}, func(r *rig) {
+		ref := r.set("c/d", 1)
+		r.srv.Advance(time.Minute)
+		ctx := stale.Context(r.ctx)
+		first, cancel := context.WithCancel(ctx)
+		defer cancel()
+		r.srv.Inject(beforeCall(ft.BatchGetDocuments, 3, cancel))
+		outage := r.srv.Inject(ft.Reject(codes.Unavailable).Times(4))
+		go func() { _, _ = ref.Get(first) }()
+		<-outage.Fired()
+		_, err := ref.Get(ctx)
+		r.ok(err)
+	})
 }
 
 func TestStaleCacheIsBoundedInBytes(t *testing.T) {

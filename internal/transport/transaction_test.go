@@ -176,26 +176,28 @@ func TestReadInATransactionKeepsItsCode(t *testing.T) {
 }
 
 func TestAttemptsAreBounded(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 0)
-	r.srv.Inject(ft.Reject(codes.Aborted).On(ft.Commit))
-	for _, body := range []txFunc{addTo(ref), func(_ context.Context, tx *firestore.Transaction) error { return tx.Delete(ref) }} {
-		f, runs := counted(body)
-		r.code(r.c.RunTransaction(r.ctx, f, firestore.MaxAttempts(3)), codes.Aborted)
-		r.code(r.c.RunTransaction(r.ctx, f, firestore.MaxAttempts(0)), codes.InvalidArgument)
-		equal(r, "runs", runs.Load(), 3)
-	}
-	hasty := r.srv.ClientWithConfig(t, firestorex.Config{Timeout: 200 * time.Millisecond})
-	r.code(hasty.RunTransaction(r.ctx, addTo(hasty.Doc("c/d"))), codes.Aborted) // by time
+	onEitherBackEnd(t, firestorex.Config{}, func(r *rig) {
+		ref := r.set("c/d", 0)
+		r.srv.Inject(ft.Reject(codes.Aborted).On(ft.Commit))
+		for _, body := range []txFunc{addTo(ref), func(_ context.Context, tx *firestore.Transaction) error { return tx.Delete(ref) }} {
+			f, runs := counted(body)
+			r.code(r.c.RunTransaction(r.ctx, f, firestore.MaxAttempts(3)), codes.Aborted)
+			r.code(r.c.RunTransaction(r.ctx, f, firestore.MaxAttempts(0)), codes.InvalidArgument)
+			equal(r, "runs", runs.Load(), 3)
+		}
+		hasty := r.srv.ClientWithConfig(r.T, firestorex.Config{Timeout: 200 * time.Millisecond})
+		r.code(hasty.RunTransaction(r.ctx, addTo(hasty.Doc("c/d"))), codes.Aborted) // by time
+	})
 }
 
 func TestAFunctionsOwnAbortGetsAsManyRunsAsInTheSDK(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	for want, opts := range map[int64][]firestore.TransactionOption{5: nil, 7: {firestore.MaxAttempts(7)}, 1: {firestore.ReadOnly}} {
-		f, runs := counted(func(context.Context, *firestore.Transaction) error { return status.Error(codes.Aborted, "again") })
-		r.code(r.c.RunTransaction(r.ctx, f, opts...), codes.Aborted)
-		equal(r, "runs", runs.Load(), want)
-	}
+	onEitherBackEnd(t, firestorex.Config{}, func(r *rig) {
+		for want, opts := range map[int64][]firestore.TransactionOption{5: nil, 7: {firestore.MaxAttempts(7)}, 1: {firestore.ReadOnly}} {
+			f, runs := counted(func(context.Context, *firestore.Transaction) error { return status.Error(codes.Aborted, "again") })
+			r.code(r.c.RunTransaction(r.ctx, f, opts...), codes.Aborted)
+			equal(r, "runs", runs.Load(), want)
+		}
+	})
 }
 
 func TestSlowFunctionGetsTheSDKsFiveAttempts(t *testing.T) {
@@ -222,48 +224,50 @@ func TestTransactionsBeginSeparatelyForAWhileAfterALostReply(t *testing.T) {
 }
 
 func TestTheSDKsOwnRunnerSurvivesExpiryAndNanoseconds(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 0)
-	r.srv.Inject(ft.Reject(codes.InvalidArgument).WithStatus(codes.InvalidArgument, expired).ReleaseLocks().On(ft.Commit).Times(1))
-	f, runs := counted(addTo(ref))
-	r.ok(r.c.Client.RunTransaction(r.ctx, f))
-	equal(r, "runs", runs.Load(), 2)
+	onEitherBackEnd(t, firestorex.Config{}, func(r *rig) {
+		ref := r.set("c/d", 0)
+		r.srv.Inject(ft.Reject(codes.InvalidArgument).WithStatus(codes.InvalidArgument, expired).ReleaseLocks().On(ft.Commit).Times(1))
+		f, runs := counted(addTo(ref))
+		r.ok(r.c.Client.RunTransaction(r.ctx, f))
+		equal(r, "runs", runs.Load(), 2)
 
-	snap, err := ref.Get(r.ctx)
-	r.ok(err)
-	r.set("c/d", 9)
-	r.ok(r.c.Client.RunTransaction(r.ctx, func(_ context.Context, tx *firestore.Transaction) error {
-		then, err := tx.Get(ref)
-		equal(r, "the number then", err == nil && number(then) == 1, true)
-		return nil
-	}, firestore.TransactionReadTime(snap.UpdateTime.Add(123*time.Nanosecond))))
+		snap, err := ref.Get(r.ctx)
+		r.ok(err)
+		r.set("c/d", 9)
+		r.ok(r.c.Client.RunTransaction(r.ctx, func(_ context.Context, tx *firestore.Transaction) error {
+			then, err := tx.Get(ref)
+			equal(r, "the number then", err == nil && number(then) == 1, true)
+			return nil
+		}, firestore.TransactionReadTime(snap.UpdateTime.Add(123*time.Nanosecond))))
+	})
 }
 
 func TestLocksAreReleased(t *testing.T) {
-	r := newRig(t, firestorex.Config{})
-	ref := r.set("c/d", 0)
-	errOwn := errors.New("no")
-	then := func(end func() error) txFunc {
-		return func(ctx context.Context, tx *firestore.Transaction) error { r.ok(addTo(ref)(ctx, tx)); return end() }
-	}
-	equal(r, "after an error", r.methods(func() {
-		equal(r, "error", r.c.RunTransaction(r.ctx, then(func() error { return errOwn })), errOwn)
-	}), "[BatchGetDocuments Rollback]")
-	equal(r, "after a panic", r.methods(func() {
-		defer func() { equal(r, "panic", fmt.Sprint(recover()), "boom") }()
-		_ = r.c.RunTransaction(r.ctx, then(func() error { panic("boom") }))
-	}), "[BatchGetDocuments Rollback]")
+	onEitherBackEnd(t, firestorex.Config{}, func(r *rig) {
+		ref := r.set("c/d", 0)
+		errOwn := errors.New("no")
+		then := func(end func() error) txFunc {
+			return func(ctx context.Context, tx *firestore.Transaction) error { r.ok(addTo(ref)(ctx, tx)); return end() }
+		}
+		equal(r, "after an error", r.methods(func() {
+			equal(r, "error", r.c.RunTransaction(r.ctx, then(func() error { return errOwn })), errOwn)
+		}), "[BatchGetDocuments Rollback]")
+		equal(r, "after a panic", r.methods(func() {
+			defer func() { equal(r, "panic", fmt.Sprint(recover()), "boom") }()
+			_ = r.c.RunTransaction(r.ctx, then(func() error { panic("boom") }))
+		}), "[BatchGetDocuments Rollback]")
 
-	// The caller leaves before the first read has told the transaction's ID.
-	ctx, cancel := context.WithCancel(r.ctx)
-	defer cancel()
-	r.srv.Inject(beforeCall(ft.BatchGetDocuments, 1, cancel))
-	stall := r.srv.Inject(ft.Stall(time.Hour).Times(1))
-	rolledBack := r.srv.Inject(ft.Stall(0).On(ft.Rollback))
-	r.code(r.c.RunTransaction(ctx, addTo(ref)), codes.Canceled)
-	stall.Remove()
-	<-rolledBack.Fired()
-	equal(r, "count", r.stored(ref), 0)
+		// The caller leaves before the first read has told the transaction's ID.
+		ctx, cancel := context.WithCancel(r.ctx)
+		defer cancel()
+		r.srv.Inject(beforeCall(ft.BatchGetDocuments, 1, cancel))
+		stall := r.srv.Inject(ft.Stall(time.Hour).Times(1))
+		rolledBack := r.srv.Inject(ft.Stall(0).On(ft.Rollback))
+		r.code(r.c.RunTransaction(ctx, addTo(ref)), codes.Canceled)
+		stall.Remove()
+		<-rolledBack.Fired()
+		equal(r, "count", r.stored(ref), 0)
+	})
 }
 
 func TestTransactionMisuse(t *testing.T) {
