@@ -129,39 +129,40 @@ func TestLostCommitIsMergedWithLaterCalls(t *testing.T) {
 // Each caller adds a bit of its own, so the total shows which calls were counted.
 func TestImpatientCallersKeepTheWriteContract(t *testing.T) {
 	t.Parallel()
-	srv := firestoretest.New(t)
-	c := srv.Client(t)
-	srv.Inject(firestoretest.Delay(2 * time.Millisecond))
-	srv.Inject(firestoretest.Reject(codes.Aborted).On(firestoretest.Commit).Chance(0.3))
-	srv.Inject(firestoretest.Reject(codes.Unavailable).On(firestoretest.Commit).Chance(0.1))
-	srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(0.2))
-	for round := range 15 {
-		counter, err := sharded.NewCounter(c, c.Collection("counters").NewDoc(), nil)
-		check(t, err)
-		var results [20]error
-		together(t, len(results), func(i int) error {
-			random := rand.New(rand.NewPCG(uint64(round), uint64(i)))
-			time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
-			patience := time.Duration(random.IntN(15)) * time.Millisecond
-			if i%5 == 0 {
-				patience = time.Minute
-			}
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
-			defer cancel()
-			if results[i] = counter.Add(ctx, 1<<(2*i)); i%5 == 0 {
-				return results[i]
-			}
-			return nil
-		})
-		total, err := counter.Value(t.Context())
-		check(t, err)
-		for i, err := range results {
-			times := total >> (2 * i) & 3
-			if times > 1 || (times == 1) != (err == nil) && !errors.Is(err, firestorex.ErrOutcomeUnknown) {
-				t.Errorf("round %d: a call that returned %v was counted %d times", round, err, times)
+	withServer(t, func(t *testing.T, srv *firestoretest.Server) {
+		c := srv.Client(t)
+		srv.Inject(firestoretest.Delay(2 * time.Millisecond))
+		srv.Inject(firestoretest.Reject(codes.Aborted).On(firestoretest.Commit).Chance(0.3))
+		srv.Inject(firestoretest.Reject(codes.Unavailable).On(firestoretest.Commit).Chance(0.1))
+		srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Chance(0.2))
+		for round := range 15 {
+			counter, err := sharded.NewCounter(c, c.Collection("counters").NewDoc(), nil)
+			check(t, err)
+			var results [20]error
+			together(t, len(results), func(i int) error {
+				random := rand.New(rand.NewPCG(uint64(round), uint64(i)))
+				time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
+				timeout := time.Duration(random.IntN(15)) * time.Millisecond
+				if i%5 == 0 {
+					timeout = time.Minute
+				}
+				ctx, cancel := context.WithTimeout(t.Context(), timeout)
+				defer cancel()
+				if results[i] = counter.Add(ctx, 1<<(2*i)); i%5 == 0 {
+					return results[i]
+				}
+				return nil
+			})
+			total, err := counter.Value(t.Context())
+			check(t, err)
+			for i, err := range results {
+				times := total >> (2 * i) & 3
+				if times > 1 || (times == 1) != (err == nil) && !errors.Is(err, firestorex.ErrOutcomeUnknown) {
+					t.Errorf("round %d: a call that returned %v was counted %d times", round, err, times)
+				}
 			}
 		}
-	}
+	})
 }
 
 func TestBusyShardIsPassedOver(t *testing.T) {

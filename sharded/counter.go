@@ -74,14 +74,14 @@ type Counter struct {
 func NewCounter(c *firestorex.Client, ref *firestore.DocumentRef, opts *CounterOptions) (*Counter, error) {
 	client, err := core.Of(c)
 	if err != nil {
-		return nil, fmt.Errorf("sharded: %w", err)
+		return nil, errs.Prefix("sharded", err)
 	}
 	doc, err := client.Doc(ref)
 	if err == nil {
 		err = core.CheckIDs(doc.Path)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("sharded: %w", err)
+		return nil, errs.Prefix("sharded", err)
 	}
 	opts = cmp.Or(opts, &CounterOptions{})
 	collection, field := cmp.Or(opts.Collection, "shards"), cmp.Or(opts.Field, "Count")

@@ -2,6 +2,7 @@ package sharded_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"strings"
@@ -112,6 +113,25 @@ func ExampleTimestamps() {
 	// 1
 }
 
+func ExampleTimestamps_Verify() {
+	ctx := context.Background()
+	client, done := connect(ctx)
+	defer done()
+	stamps, err := sharded.NewTimestamps("trades", "at", 5, nil)
+	if err != nil {
+		panic(err)
+	}
+	trades := client.Collection("trades")
+	if _, err := trades.Doc("t1").Set(ctx, map[string]any{"at": time.Now()}); err != nil {
+		panic(err)
+	}
+
+	err = stamps.Verify(ctx, client, trades.Query)
+	if missed, ok := errors.AsType[*sharded.UnshardedError](err); ok {
+		fmt.Println(missed.Count, missed.Paths)
+	}
+	// Output: 1 [trades/t1]
+}
 func ExampleTimestamps_Indexes() {
 	stamps, err := sharded.NewTimestamps("trades", "at", 5, &sharded.TimestampOptions{
 		Filters: [][]string{{"exchange"}},

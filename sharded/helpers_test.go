@@ -5,6 +5,7 @@ import (
 	"os"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -46,6 +47,16 @@ func check(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+// withServer runs test on a fake clock, which jumps over the pauses between retries,
+// unless the server is the emulator.
+func withServer(t *testing.T, test func(*testing.T, *firestoretest.Server)) {
+	if os.Getenv("FIRESTORE_EMULATOR_HOST") != "" {
+		test(t, firestoretest.New(t))
+		return
+	}
+	synctest.Test(t, func(t *testing.T) { test(t, firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true})) })
 }
 
 func newCounter(t testing.TB, c *firestorex.Client, opts *sharded.CounterOptions) *sharded.Counter {

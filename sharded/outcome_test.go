@@ -21,30 +21,31 @@ func TestExactUnderFaults(t *testing.T) {
 	for name, cfg := range map[string]firestorex.Config{"default": {}, "receipts": {Receipts: "receipts"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			srv := firestoretest.New(t)
-			var counters []*sharded.Counter
-			for range 6 {
-				counters = append(counters, newCounter(t, srv.ClientWithConfig(t, cfg), &sharded.CounterOptions{Shards: 2}))
-			}
-			srv.Inject(firestoretest.Reject(codes.Unavailable).Chance(0.05))
-			srv.Inject(firestoretest.Reject(codes.Aborted).On(firestoretest.Commit).Chance(0.05))
-			lost := srv.Inject(firestoretest.LoseReply().ReleaseLocks().Chance(0.15))
-			var want atomic.Int64
-			together(t, 24, func(caller int) error {
-				random := rand.New(rand.NewPCG(1, uint64(caller)))
-				for range 25 {
-					n := random.Int64N(2000) - 900
-					if err := counters[caller%len(counters)].Add(t.Context(), n); err != nil {
-						return err
-					}
-					want.Add(n)
+			withServer(t, func(t *testing.T, srv *firestoretest.Server) {
+				var counters []*sharded.Counter
+				for range 6 {
+					counters = append(counters, newCounter(t, srv.ClientWithConfig(t, cfg), &sharded.CounterOptions{Shards: 2}))
 				}
-				return nil
+				srv.Inject(firestoretest.Reject(codes.Unavailable).Chance(0.05))
+				srv.Inject(firestoretest.Reject(codes.Aborted).On(firestoretest.Commit).Chance(0.05))
+				lost := srv.Inject(firestoretest.LoseReply().ReleaseLocks().Chance(0.15))
+				var want atomic.Int64
+				together(t, 24, func(caller int) error {
+					random := rand.New(rand.NewPCG(1, uint64(caller)))
+					for range 25 {
+						n := random.Int64N(2000) - 900
+						if err := counters[caller%len(counters)].Add(t.Context(), n); err != nil {
+							return err
+						}
+						want.Add(n)
+					}
+					return nil
+				})
+				if lost.Hits() == 0 {
+					t.Error("no reply was lost")
+				}
+				wantValue(t, counters[0], want.Load())
 			})
-			if lost.Hits() == 0 {
-				t.Error("no reply was lost")
-			}
-			wantValue(t, counters[0], want.Load())
 		})
 	}
 }
@@ -183,12 +184,13 @@ func TestExpiredFencesAreSwept(t *testing.T) {
 
 func TestUnreachableServerLeavesTheOutcomeUnknown(t *testing.T) {
 	t.Parallel()
-	srv := firestoretest.New(t)
-	counter := newCounter(t, srv.ClientWithConfig(t, firestorex.Config{Timeout: 200 * time.Millisecond}), nil)
-	srv.Inject(firestoretest.LoseReply())
-	if err := counter.Add(context.Background(), 1); !errors.Is(err, firestorex.ErrOutcomeUnknown) {
-		t.Errorf("Add = %v, want ErrOutcomeUnknown", err)
-	}
+	withServer(t, func(t *testing.T, srv *firestoretest.Server) {
+		counter := newCounter(t, srv.ClientWithConfig(t, firestorex.Config{Timeout: 200 * time.Millisecond}), nil)
+		srv.Inject(firestoretest.LoseReply())
+		if err := counter.Add(context.Background(), 1); !errors.Is(err, firestorex.ErrOutcomeUnknown) {
+			t.Errorf("Add = %v, want ErrOutcomeUnknown", err)
+		}
+	})
 }
 
 // The client's own clock may miss time that passes on the server, as when its machine

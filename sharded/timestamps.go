@@ -23,8 +23,8 @@ type TimestampOptions struct {
 	// The default is "shard".
 	ShardField string
 	// WriteShards limits [Timestamps.Shard] to the first so many shards. To add
-	// shards, set it to the old number until every reader has the new one. The
-	// default is all of them.
+	// shards, set it to the old number until every reader has the new one. To use
+	// fewer, lower only this. The default is all of them.
 	WriteShards int
 	// Filters lists, for each kind of query, the dotted paths of the fields that
 	// it tests with == or in. It affects only [Timestamps.Indexes].
@@ -49,8 +49,8 @@ type Timestamps struct {
 
 // NewTimestamps shards the field at a dotted path, in the collections with this
 // ID, from 1 to 30 ways. More shards take more writes, and leave less room for
-// a query's own "in" and OR filters. Never lower the number while documents
-// hold the higher shards, because queries would miss them.
+// a query's own "in" and OR filters. To lower the number, first lower
+// [TimestampOptions.WriteShards].
 func NewTimestamps(collectionID, field string, shards int, opts *TimestampOptions) (*Timestamps, error) {
 	opts = cmp.Or(opts, &TimestampOptions{})
 	if err := ids.Validate(collectionID); err != nil {
@@ -102,45 +102,61 @@ func parsePath(dotted string, taken ...firestore.FieldPath) (firestore.FieldPath
 }
 
 // Shard returns a random value to store in a new document's shard field.
-// Queries do not find a document without one.
+// No index can find a document that has none; [Timestamps.Verify] lists those.
 func (t *Timestamps) Shard() int { return rand.IntN(t.written) }
 
 // Query returns q over all shards, ordered by the timestamp. The server merges
 // the shards, so the result is an ordinary query: it takes cursors and limits,
 // bills only the documents returned, and works with a Pager or a Repo.
 //
-// q may have filters but no order. It is refused if the shards would take it
-// past Firestore's limit of 30 disjunctions.
+// It covers as many of the 30 possible shards as Firestore's limits leave room
+// for, and never fewer than t has. So it also finds what a process with another
+// number of shards has written.
+//
+// Put your filters on q, which must have no order. The result has room for only
+// two more, such as a range of time, and for no "in" or OR. q is refused if t's
+// shards would take it past Firestore's limit of 30 disjunctions.
 func (t *Timestamps) Query(q firestore.Query, dir firestore.Direction) (firestore.Query, error) {
-	if err := t.check(q, dir); err != nil {
+	if dir != firestore.Asc && dir != firestore.Desc {
+		return firestore.Query{}, errs.Invalid("sharded: the direction must be firestore.Asc or firestore.Desc")
+	}
+	req, err := t.request(q)
+	if err == nil {
+		err = t.checkFilters(req.GetStructuredQuery().GetWhere())
+	}
+	if err != nil {
 		return firestore.Query{}, errs.Invalid("sharded: %w", err)
 	}
-	all := make([]int, t.shards)
+	const laterFilters = 2
+	all := make([]int, max(t.shards, query.RoomForValues(req.GetStructuredQuery(), laterFilters)))
 	for i := range all {
 		all[i] = i
 	}
 	return q.WherePath(t.shardField, "in", all).OrderByPath(t.field, dir), nil
 }
 
-func (t *Timestamps) check(q firestore.Query, dir firestore.Direction) error {
-	if dir != firestore.Asc && dir != firestore.Desc {
-		return errors.New("the direction must be firestore.Asc or firestore.Desc")
-	}
+// request returns q as the server gets it. q must be on t's collection, with no order.
+func (t *Timestamps) request(q firestore.Query) (*pb.RunQueryRequest, error) {
 	req, err := query.Proto(q)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	sq := req.GetStructuredQuery()
 	if from := sq.GetFrom(); len(from) != 1 || from[0].GetCollectionId() != t.collection {
-		return fmt.Errorf("the query is not on the collection %q", t.collection)
+		return nil, fmt.Errorf("the query is not on the collection %q", t.collection)
 	}
 	if len(sq.GetOrderBy()) > 0 || sq.GetStartAt() != nil || sq.GetEndAt() != nil {
-		return errors.New("the query already has an order or a cursor; the order is set here, and cursors go on the query that is returned")
+		return nil, errors.New("the query already has an order or a cursor; Timestamps.Query sets the order, and cursors go on its result")
 	}
-	if hasNotIn(sq.GetWhere()) {
+	return req, nil
+}
+
+// checkFilters returns an error unless the filter of the shards can be added to f.
+func (t *Timestamps) checkFilters(f *pb.StructuredQuery_Filter) error {
+	if hasNotIn(f) {
 		return errors.New(`a "not-in" filter cannot be combined with the "in" filter that merges the shards`)
 	}
-	if query.Disjunctions(sq.GetWhere())*float64(t.shards) > query.MaxDisjunctions {
+	if query.Disjunctions(f)*float64(t.shards) > query.MaxDisjunctions {
 		return fmt.Errorf("with %d shards a query's own filters may have %d disjunctions, as Firestore allows %d in all; split its in, array-contains-any or OR filters over several queries",
 			t.shards, query.MaxDisjunctions/t.shards, query.MaxDisjunctions)
 	}

@@ -2,6 +2,7 @@ package sharded_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -9,6 +10,8 @@ import (
 
 	"cloud.google.com/go/firestore"
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/cursor"
@@ -210,5 +213,69 @@ func TestTimestampIndexes(t *testing.T) {
 	opts.Group = true
 	if got := newTimestamps(t, 5, opts).Indexes().Indexes; len(got) != 8 || got[7].QueryScope != indexes.CollectionGroup {
 		t.Errorf("with Group: %+v", got)
+	}
+}
+
+func TestQueryFindsWhatAnotherNumberOfShardsWrote(t *testing.T) {
+	t.Parallel()
+	c := firestoretest.New(t).Client(t)
+	stamps, events := newTimestamps(t, 2, nil), c.Collection("tenants/a/events")
+	together(t, 30, func(shard int) error {
+		_, _, err := events.Add(t.Context(), event{N: 1, Odd: true, At: time.Unix(int64(shard), 0), Shard: shard})
+		return err
+	})
+	repo, err := firestorex.NewRepo[event](c, "tenants", "a", "events")
+	check(t, err)
+	pager, err := cursor.NewPager(make([]byte, 32))
+	check(t, err)
+	for want, q := range map[int]firestore.Query{
+		30: events.Query,
+		24: events.Where("odd", "==", true),
+		19: events.Where("odd", "==", true).Where("n", "==", 1),
+		12: events.Where("n", "in", []int{1, 2}),
+		2:  events.Where("n", "in", []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}),
+	} {
+		q, err := stamps.Query(q, firestore.Asc)
+		check(t, err)
+		if want > 2 { // a query that covers more shards than it must still takes a range
+			q = q.Where("at", ">=", time.Unix(0, 0)).Where("at", "<", time.Unix(100, 0))
+		}
+		page, err := repo.Page(t.Context(), pager, q, 50, "")
+		if check(t, err); len(page.Docs) != want {
+			t.Errorf("the query covers %d shards, want %d", len(page.Docs), want)
+		}
+	}
+}
+
+func TestVerifyListsWhatQueryCouldMiss(t *testing.T) {
+	t.Parallel()
+	c := firestoretest.New(t).Client(t)
+	ctx, stamps, events := t.Context(), newTimestamps(t, 5, nil), c.Collection("events")
+	store := func(path string, data map[string]any) {
+		_, err := c.Doc(path).Set(ctx, data)
+		check(t, err)
+	}
+	store("events/undated", map[string]any{})
+	for id, shard := range map[string]any{"first": 0, "last": 4, "double": 2.0} {
+		store("events/"+id, map[string]any{"at": 1, "shard": shard})
+	}
+	check(t, stamps.Verify(ctx, c, events.Query))
+
+	store("users/u/events/none", map[string]any{"at": 1})
+	want := []string{"users/u/events/none"}
+	for id, shard := range map[string]any{"high": 5, "negative": -1, "fraction": 1.5, "text": "1", "null": nil} {
+		store("events/"+id, map[string]any{"at": 1, "shard": shard})
+		want = append(want, "events/"+id)
+	}
+	slices.Sort(want)
+	err := stamps.Verify(ctx, c, c.CollectionGroup("events").Query)
+	if found, ok := errors.AsType[*sharded.UnshardedError](err); !ok || !slices.Equal(found.Paths, want) || found.Count != len(want) || status.Code(err) != codes.FailedPrecondition {
+		t.Errorf("Verify = %v (%#v), want the paths %v", err, found, want)
+	}
+
+	for i, err := range []error{stamps.Verify(ctx, nil, events.Query), stamps.Verify(ctx, c, events.Limit(1)), stamps.Verify(ctx, c, c.Collection("others").Query)} {
+		if status.Code(err) != codes.InvalidArgument {
+			t.Errorf("bad call %d returned %v", i, err)
+		}
 	}
 }
