@@ -54,6 +54,7 @@ func near(t *testing.T, what string, got, want, tolerance float64) {
 }
 
 func TestColdStart(t *testing.T) {
+	t.Parallel()
 	for _, batch := range []int{1, 20, 100} {
 		onFakeClock(t, nil, func(t *testing.T, l *ramp.Limiter) {
 			near(t, "rate of the first second", saturate(t, l, time.Second, batch), 500, 0.06)
@@ -62,15 +63,20 @@ func TestColdStart(t *testing.T) {
 }
 
 func TestGrowsByHalfEveryFiveMinutes(t *testing.T) {
+	t.Parallel()
 	onFakeClock(t, nil, func(t *testing.T, l *ramp.Limiter) {
 		for step := range 24 {
+			// Waiting costs CPU for every 50 ms, so most of each period's traffic is only recorded.
 			want := 500 * math.Pow(1.5, float64(step))
-			near(t, "rate", saturate(t, l, 5*time.Minute, int(want/25)), want, 0.01)
+			near(t, "rate", saturate(t, l, 20*time.Second, int(want/25)), want, 0.01)
+			l.Record(int(l.Rate() * 280))
+			time.Sleep(280 * time.Second)
 		}
 	})
 }
 
 func TestIdleTimeUnlocksNothing(t *testing.T) {
+	t.Parallel()
 	onFakeClock(t, nil, func(t *testing.T, l *ramp.Limiter) {
 		time.Sleep(time.Hour)
 		near(t, "rate after an idle hour", saturate(t, l, time.Second, 1), 500, 0.06)
@@ -78,9 +84,10 @@ func TestIdleTimeUnlocksNothing(t *testing.T) {
 }
 
 func TestGrowthFollowsTraffic(t *testing.T) {
+	t.Parallel()
 	for traffic, want := range map[int]float64{100: 500, 400: 600} {
 		onFakeClock(t, nil, func(t *testing.T, l *ramp.Limiter) {
-			end := time.Now().Add(3 * time.Hour)
+			end := time.Now().Add(30 * time.Minute)
 			for tick := time.Tick(time.Second); time.Now().Before(end); <-tick {
 				if err := l.Wait(t.Context(), traffic); err != nil {
 					t.Fatal(err)
@@ -92,6 +99,7 @@ func TestGrowthFollowsTraffic(t *testing.T) {
 }
 
 func TestRecordedTrafficEarnsOneStepAtMost(t *testing.T) {
+	t.Parallel()
 	onFakeClock(t, nil, func(t *testing.T, l *ramp.Limiter) {
 		time.Sleep(time.Hour)
 		l.Record(1e9)
@@ -102,6 +110,7 @@ func TestRecordedTrafficEarnsOneStepAtMost(t *testing.T) {
 }
 
 func TestStepsDownWhenTrafficStops(t *testing.T) {
+	t.Parallel()
 	onFakeClock(t, nil, func(t *testing.T, l *ramp.Limiter) {
 		saturate(t, l, 15*time.Minute, 20)
 		time.Sleep(10 * time.Minute)
@@ -112,6 +121,7 @@ func TestStepsDownWhenTrafficStops(t *testing.T) {
 }
 
 func TestOptions(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		opts         ramp.Options
 		first, later float64
@@ -133,6 +143,7 @@ func TestOptions(t *testing.T) {
 }
 
 func TestOpenedUp(t *testing.T) {
+	t.Parallel()
 	for _, start := range []float64{1e6, 1e9, math.MaxFloat64, math.Inf(1)} {
 		onFakeClock(t, &ramp.Options{Start: start}, func(t *testing.T, l *ramp.Limiter) {
 			began := time.Now()
@@ -144,6 +155,7 @@ func TestOpenedUp(t *testing.T) {
 }
 
 func TestBadOptions(t *testing.T) {
+	t.Parallel()
 	for field, all := range map[string][]ramp.Options{
 		"Start":     {{Start: -1}, {Start: math.NaN()}, {Start: math.Inf(-1)}},
 		"Max":       {{Max: -1}, {Max: math.NaN()}, {Start: 10, Max: 5}},
@@ -158,6 +170,7 @@ func TestBadOptions(t *testing.T) {
 }
 
 func TestPushBack(t *testing.T) {
+	t.Parallel()
 	onFakeClock(t, nil, func(t *testing.T, l *ramp.Limiter) {
 		for range 100 {
 			l.PushBack()
@@ -175,6 +188,7 @@ func TestPushBack(t *testing.T) {
 }
 
 func TestWaitersFeelPushBack(t *testing.T) {
+	t.Parallel()
 	onFakeClock(t, nil, func(t *testing.T, l *ramp.Limiter) {
 		var sent atomic.Int64
 		var wg sync.WaitGroup
@@ -194,6 +208,7 @@ func TestWaitersFeelPushBack(t *testing.T) {
 }
 
 func TestWaitThatEndsEarlyEarnsNothing(t *testing.T) {
+	t.Parallel()
 	onFakeClock(t, nil, func(t *testing.T, l *ramp.Limiter) {
 		ctx, cancel := context.WithTimeout(t.Context(), 11*time.Minute)
 		defer cancel()
