@@ -225,7 +225,7 @@ func (d *queryDeleter) commitIfUnchanged(result *pb.Document, deletes []*pb.Writ
 }
 
 // needsRecheck reports whether a delete failed because its result has changed,
-// or left that in doubt. Reading the result again settles both.
+// or left that in doubt. In both cases, reading the result again tells what to do.
 func needsRecheck(err error) bool {
 	return core.PreconditionFailed(err) || errors.Is(err, firestorex.ErrOutcomeUnknown) && status.Code(err) == codes.Unknown
 }

@@ -44,9 +44,16 @@ type BackfillOptions struct {
 type BackfillStats struct {
 	// Total is how many documents the backfill has listed, over all its calls.
 	Total int
-	// The others count what this call did. A document is skipped if the function
+	// Earlier is how many of them had been dealt with before this call. They got the
+	// function of the calls before, and this call's function is not applied to them.
+	Earlier int
+	// These count what this call did. A document is skipped if the function
 	// would not change it, if it has been deleted, or if it no longer matches.
 	Changed, Skipped, Failed int
+	// AlreadyFinished reports that a backfill of this name had finished before this
+	// call, which therefore did nothing. If the function is a new change, it needs a
+	// new name.
+	AlreadyFinished bool
 }
 
 // A BackfillError reports the documents that a backfill could not change. It has
@@ -78,9 +85,14 @@ func (e *BackfillError) Unwrap() []error {
 // Each document gets the change exactly once, even if f is not idempotent. The
 // backfill first stores a list of the documents under its name, and each commit
 // changes some of them and strikes them off. So after an error or a crash, call
-// it again from any process. Several calls may run at once. Once it has returned
-// nil, a call with that name does nothing. Documents that are created after the
-// listing are not visited, so first deploy code that writes them correctly.
+// it again from any process. Several calls may run at once. Documents that are
+// created after the listing are not visited, so first deploy code that writes
+// them correctly.
+//
+// The name, and not f, says which change this is, so f can be mended or moved
+// between calls. Once a call has returned nil, a call with that name does nothing
+// and sets [BackfillStats.AlreadyFinished]. A call that takes up an unfinished one
+// tells in [BackfillStats.Earlier] how many documents it leaves alone.
 //
 // As with [firestorex.Repo.Mutate], no concurrent write is overwritten and stored
 // fields that T does not know remain. Fields of T that a document lacks are
@@ -93,7 +105,8 @@ func (e *BackfillError) Unwrap() []error {
 // backfill goes on with the others and then returns a [*BackfillError].
 //
 // The name must be a valid document ID, and belongs to one collection or query
-// of the database. Each document costs two reads, and a write if it changes.
+// of the database. A call with another is refused. Each document costs two reads,
+// and a write if it changes.
 func Backfill[T any](ctx context.Context, repo *firestorex.Repo[T], name string, f func(*T) error, opts *BackfillOptions) (BackfillStats, error) {
 	if repo == nil {
 		return BackfillStats{}, errs.Invalid("migrate: the repository is nil")
@@ -117,7 +130,7 @@ func BackfillQuery[T any](ctx context.Context, q firestorex.Query[T], name strin
 		return BackfillStats{}, wrap(err)
 	}
 	b, err := newBackfill(p, name, *cmp.Or(opts, &BackfillOptions{}))
-	if err != nil || len(b.parts) == 0 {
+	if err != nil {
 		return BackfillStats{}, wrap(err)
 	}
 	b.rewrite = func(doc *pb.Document, readTime time.Time) (*pb.Write, error) {
@@ -170,7 +183,16 @@ func (b *backfill) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.count(func(stats *BackfillStats) { stats.Total = s.Total })
+	if len(b.parts) == 0 {
+		return nil
+	}
+	left, _, err := documentsLeft(ctx, b.client.Own(), b.name, s)
+	if err != nil {
+		return fmt.Errorf("reading the state: %w", err)
+	}
+	b.count(func(stats *BackfillStats) {
+		stats.Total, stats.Earlier, stats.AlreadyFinished = s.Total, s.Total-left, s.Phase == Finished
+	})
 	if s.Phase == Finished {
 		return nil
 	}

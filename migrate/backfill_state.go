@@ -1,23 +1,22 @@
 package migrate
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"iter"
 	"math/bits"
-	"path"
+	"slices"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
-	"github.com/firestorex/firestorex/stale"
 )
 
 const (
@@ -77,10 +76,38 @@ func (b *backfill) load(ctx context.Context) (*backfillState, error) {
 		return nil, err
 	}
 	s.readTime = row.ReadTime
-	if stored := (&pb.StructuredQuery{}); s.Target != b.target() || proto.Unmarshal(s.Query, stored) != nil || !proto.Equal(stored, b.plan.Query) {
+	if stored := (&pb.StructuredQuery{}); s.Target != b.target() || proto.Unmarshal(s.Query, stored) != nil || !sameQuery(stored, b.plan.Query) {
 		return nil, refusef("the name belongs to a backfill of another collection or query; give this one a name of its own")
 	}
 	return s, nil
+}
+
+// sameQuery reports whether two queries differ at most in the order of their filters
+// and of the values in a list, which a tidying of the code may change.
+func sameQuery(a, b *pb.StructuredQuery) bool {
+	a, b = proto.CloneOf(a), proto.CloneOf(b)
+	sortFilter(a.GetWhere())
+	sortFilter(b.GetWhere())
+	return proto.Equal(a, b)
+}
+
+func sortFilter(f *pb.StructuredQuery_Filter) {
+	for _, child := range f.GetCompositeFilter().GetFilters() {
+		sortFilter(child)
+	}
+	sortMessages(f.GetCompositeFilter().GetFilters())
+	if op := f.GetFieldFilter().GetOp(); op == pb.StructuredQuery_FieldFilter_IN || op == pb.StructuredQuery_FieldFilter_NOT_IN ||
+		op == pb.StructuredQuery_FieldFilter_ARRAY_CONTAINS_ANY {
+		sortMessages(f.GetFieldFilter().GetValue().GetArrayValue().GetValues())
+	}
+}
+
+func sortMessages[M proto.Message](messages []M) {
+	encode := func(m M) []byte {
+		encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(m) // the whole query has been encoded
+		return encoded
+	}
+	slices.SortFunc(messages, func(a, b M) int { return bytes.Compare(encode(a), encode(b)) })
 }
 
 func (b *backfill) target() string {
@@ -179,73 +206,4 @@ func (b *backfill) storedLists(ctx context.Context, s *backfillState) iter.Seq2[
 			}
 		}
 	}
-}
-
-// BackfillInfo is what the stored state tells about a backfill.
-type BackfillInfo struct {
-	Name string
-	// Target is the collection's path. A collection group has "**" before its ID.
-	Target string
-	// Phase is [Surveying], [Applying] or [Finished].
-	Phase Phase
-	// Total is how many documents have been listed. Left is how many of them have
-	// yet to get the change, including those that have failed.
-	Total, Left int
-	// UpdateTime is when its state, or a list of what is left, was last written.
-	UpdateTime time.Time
-	// Err is set for a state that this release cannot read. Only Name and
-	// UpdateTime are then filled in.
-	Err error
-}
-
-// ListBackfills returns the backfills of c's database. It only reads: about one
-// document for each 250 that an unfinished backfill has left.
-func ListBackfills(ctx context.Context, c *firestorex.Client) ([]BackfillInfo, error) {
-	client, err := core.Of(c)
-	if err != nil {
-		return nil, wrap(err)
-	}
-	ctx, client = stale.Strong(ctx), client.Own()
-	var infos []BackfillInfo
-	for page, err := range client.Scan(ctx, rootOf(client), query.Collection(backfillCollection), nil) {
-		if err != nil {
-			return nil, wrap(fmt.Errorf("listing backfills: %w", err))
-		}
-		for _, doc := range page.Docs {
-			info, err := describeBackfill(ctx, client, doc)
-			if err != nil {
-				return nil, wrap(fmt.Errorf("listing backfills: %w", err))
-			}
-			infos = append(infos, info)
-		}
-	}
-	return infos, nil
-}
-
-func describeBackfill(ctx context.Context, c *core.Client, doc *pb.Document) (BackfillInfo, error) {
-	info := BackfillInfo{Name: path.Base(doc.GetName()), UpdateTime: doc.GetUpdateTime().AsTime()}
-	s, err := decodeBackfillState(c, doc)
-	if info.Err = wrap(err); err != nil {
-		return info, nil
-	}
-	info.Target, info.Phase, info.Total = s.Target, s.Phase, s.Total
-	if s.Phase == Finished {
-		return info, nil
-	}
-	q := query.Collection(listCollection)
-	q.Select = query.Select("count", "survey")
-	for page, err := range c.Scan(ctx, doc.GetName(), q, nil) {
-		if err != nil {
-			return BackfillInfo{}, err
-		}
-		for _, list := range page.Docs {
-			if list.GetFields()["survey"].GetIntegerValue() == int64(s.Survey) {
-				info.Left += int(list.GetFields()["count"].GetIntegerValue())
-			}
-			if updated := list.GetUpdateTime().AsTime(); updated.After(info.UpdateTime) {
-				info.UpdateTime = updated
-			}
-		}
-	}
-	return info, nil
 }

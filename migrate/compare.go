@@ -27,14 +27,40 @@ func (m *Migration) copyOf(p *pair, old *pb.Document) (*pb.Document, error) {
 	return &pb.Document{Fields: data}, err
 }
 
-// agree reports whether onNew is the copy of onOld. Either may be nil.
+// mirrorOf is the reverse of copyOf. It returns what the old side of p should hold in
+// place of onOld when the new side holds onNew. Either may be nil. What Restore
+// cannot bring back of onOld stays, and intact is false if onNew has changed such a value.
+func (m *Migration) mirrorOf(p *pair, onOld, onNew *pb.Document) (_ *pb.Document, intact bool, _ error) {
+	if onNew == nil {
+		return nil, true, nil
+	}
+	data, err := m.restore(p, onNew.GetFields())
+	if err != nil || onOld == nil || !m.reshapes(p) {
+		return &pb.Document{Fields: data}, true, err
+	}
+	unchanged, err := m.roundTrip(p, onOld)
+	data, intact = carryOver(onOld.GetFields(), unchanged, data)
+	return &pb.Document{Fields: data}, intact, err
+}
+
+// oldMirrors reports whether the old side of p is as a write of onNew leaves it. The
+// two need not agree then, since onNew may hold more than the old shape can.
+func (m *Migration) oldMirrors(p *pair, onNew *pb.Document) bool {
+	mirror, _, err := m.mirrorOf(p, p.old.doc, onNew)
+	return err == nil && mirror != nil && sameFields(mirror.GetFields(), p.old.doc.GetFields())
+}
+
+// agree reports whether onNew is the copy of onOld, whether or not its references
+// have been redirected yet. Either may be nil.
 func (m *Migration) agree(p *pair, onOld, onNew *pb.Document) (bool, error) {
 	if onOld == nil || onNew == nil {
 		return onOld == onNew, nil
 	}
 	want, err := m.transform(p, onOld.GetFields())
-	return err == nil && maps.EqualFunc(want, onNew.GetFields(), sameValue), err
+	return err == nil && sameFields(want, m.withNewReferences(onNew.GetFields())), err
 }
+
+func sameFields(a, b fields) bool { return maps.EqualFunc(a, b, sameValue) }
 
 func sameValue(a, b *pb.Value) bool { return proto.Equal(a, b) }
 
@@ -53,7 +79,7 @@ func (m *Migration) overwritable(ctx context.Context, p *pair, s *state) (bool, 
 	}
 	written := secondary.updateTime()
 	if primary.doc != nil && !primary.updateTime().After(written) {
-		return false, nil
+		return s.Phase.cutOver() && m.oldMirrors(p, p.new.doc), nil
 	}
 	if s.Phase.cutOver() {
 		// A new document that is missing, or was created after both the verification
@@ -74,23 +100,29 @@ func (m *Migration) overwritable(ctx context.Context, p *pair, s *state) (bool, 
 		return false, err
 	}
 	if s.Phase.cutOver() {
-		return m.agree(p, p.old.doc, then.Doc)
+		equal, err := m.agree(p, p.old.doc, then.Doc)
+		return err == nil && (equal || m.oldMirrors(p, then.Doc)), err
 	}
 	return m.agree(p, then.Doc, p.new.doc)
 }
 
-// survivesTransform reports whether Restore brings back all that the old side of p holds.
-func (m *Migration) survivesTransform(p *pair) (bool, error) {
+// restorable reports whether Restore can bring back all that the old side of p holds,
+// from its copy or from what the new side holds now.
+func (m *Migration) restorable(p *pair) (bool, error) {
 	if !m.reshapes(p) {
 		return true, nil
 	}
-	restored, err := m.roundTrip(p)
-	return err == nil && contains(restored, p.old.doc.GetFields()), err
+	old := m.withOldReferences(p.old.doc.GetFields())
+	if restored, err := m.roundTrip(p, p.old.doc); err != nil || contains(restored, old) || p.new.doc == nil {
+		return err == nil && contains(restored, old), err
+	}
+	restored, err := m.restore(p, p.new.doc.GetFields())
+	return err == nil && contains(restored, old), nil
 }
 
-// roundTrip returns the old side of p after Transform and Restore.
-func (m *Migration) roundTrip(p *pair) (fields, error) {
-	transformed, err := m.transform(p, p.old.doc.GetFields())
+// roundTrip returns the data of an old document after Transform and Restore.
+func (m *Migration) roundTrip(p *pair, old *pb.Document) (fields, error) {
+	transformed, err := m.transform(p, old.GetFields())
 	if err != nil {
 		return nil, err
 	}
@@ -123,32 +155,29 @@ func (m *Migration) present(p *pair, s *side, phase Phase) (*pb.Document, error)
 	if s.doc == nil || s == &p.old {
 		return s.doc, nil
 	}
-	data, err := m.restore(p, s.doc.GetFields())
+	var kept *pb.Document
+	if m.reshapes(p) && phase != Retired {
+		kept = p.old.doc
+	}
+	doc, intact, err := m.mirrorOf(p, kept, s.doc)
 	if err != nil {
 		return nil, err
 	}
-	updated := s.doc.GetUpdateTime()
-	if m.reshapes(p) && p.old.doc != nil && phase != Retired {
-		if p.old.updateTime().After(s.updateTime()) {
-			updated = p.old.doc.GetUpdateTime()
-		}
-		unchanged, err := m.roundTrip(p)
-		if err != nil {
-			return nil, err
-		}
-		var ok bool
-		if data, ok = carryOver(p.old.doc.GetFields(), unchanged, data); !ok {
-			return nil, differenceAt(p.path())
-		}
+	if !intact {
+		return nil, differenceAt(p.path())
 	}
-	return &pb.Document{Name: p.old.name, Fields: data, CreateTime: s.doc.GetCreateTime(), UpdateTime: updated}, nil
+	doc.Name, doc.CreateTime, doc.UpdateTime = p.old.name, s.doc.GetCreateTime(), s.doc.GetUpdateTime()
+	if kept != nil && p.old.updateTime().After(s.updateTime()) {
+		doc.UpdateTime = kept.GetUpdateTime()
+	}
+	return doc, nil
 }
 
 // carryOver applies to old the changes that lead from before to after. before is
 // old as it comes back from Transform and Restore, and after is the new side,
-// restored. It reports false if a value has changed that does not come back intact.
-func carryOver(old, before, after fields) (fields, bool) {
-	merged := fields{}
+// restored. intact is false if that replaces a value that did not come back as it was.
+func carryOver(old, before, after fields) (merged fields, intact bool) {
+	merged, intact = fields{}, true
 	maps.Copy(merged, old)
 	names := fields{}
 	maps.Copy(names, before)
@@ -156,20 +185,16 @@ func carryOver(old, before, after fields) (fields, bool) {
 	for name := range names {
 		o, b, a := old[name], before[name], after[name]
 		switch {
-		case sameValue(b, a):
+		case sameValue(b, a) || sameValue(o, a):
 		case o.GetMapValue() != nil && b.GetMapValue() != nil && a.GetMapValue() != nil:
-			inner, ok := carryOver(o.GetMapValue().GetFields(), b.GetMapValue().GetFields(), a.GetMapValue().GetFields())
-			if !ok {
-				return nil, false
-			}
-			merged[name] = wire.Map(inner)
-		case o != nil && !sameValue(o, b):
-			return nil, false
-		case a == nil:
-			delete(merged, name)
+			inner, innerIntact := carryOver(o.GetMapValue().GetFields(), b.GetMapValue().GetFields(), a.GetMapValue().GetFields())
+			merged[name], intact = wire.Map(inner), intact && innerIntact
 		default:
-			merged[name] = a
+			intact = intact && (o == nil || sameValue(o, b))
+			if merged[name] = a; a == nil {
+				delete(merged, name)
+			}
 		}
 	}
-	return merged, true
+	return merged, intact
 }

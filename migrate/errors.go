@@ -20,10 +20,11 @@ const MaxDifferences = 100
 var ErrRolledBack = refusef("migrate: the migration was rolled back; call Restart to try again")
 
 var (
-	errCutOver  = refusef("the migration has already cut over")
-	errNotFound = errs.Also(errs.Errorf(codes.NotFound, "document not found"), core.ErrNotFound)
-	errExists   = errs.Also(errs.Errorf(codes.AlreadyExists, "the document already exists"), core.ErrConflict)
-	errChanged  = errs.Also(refusef("the document changed after that version"), core.ErrConflict)
+	errCutOver   = refusef("the migration has already cut over")
+	errNotAState = refusef("the state document is not a migration's state")
+	errNotFound  = errs.Also(errs.Errorf(codes.NotFound, "document not found"), core.ErrNotFound)
+	errExists    = errs.Also(errs.Errorf(codes.AlreadyExists, "the document already exists"), core.ErrConflict)
+	errChanged   = errs.Also(refusef("the document changed after that version"), core.ErrConflict)
 	// errLostRace has the code on which the client's backoff waits and tries again.
 	errLostRace = errs.Also(errs.Errorf(codes.Aborted, "the document keeps changing"), core.ErrConflict)
 )
@@ -82,6 +83,15 @@ func (e *DocumentError) Error() string {
 
 // Unwrap returns Err.
 func (e *DocumentError) Unwrap() error { return e.Err }
+
+// writeFailure returns the [DocumentError] of a commit that failed with err, or nil
+// if err is. names are the document's full names, of which the first is reported.
+func writeFailure(err error, names ...string) error {
+	if err == nil {
+		return nil
+	}
+	return documentErrorf(names[0], "writing it: %w", redact.WithoutIDs(err, names...))
+}
 
 // documentErrorf returns a [DocumentError] for the document with this full name.
 func documentErrorf(name, format string, args ...any) error {

@@ -24,7 +24,7 @@ func Example() {
 	m, err := migrate.New(client, client.Collection("customers"), client.Collection("customers_v2"), &migrate.Options{
 		NewID:   ids.Scatter,
 		OldID:   ids.Unscatter,
-		Refresh: 10 * time.Millisecond, // keeps this example short
+		Refresh: time.Millisecond, // keeps this example short
 	})
 	if err != nil {
 		panic(err)
@@ -83,6 +83,42 @@ func ExampleNewRepo() {
 	}
 	fmt.Println(copies[0].Data())
 	// Output: map[cents:250 name:Ada]
+}
+
+func ExampleNewTargetRepo() {
+	ctx := context.Background()
+	client, stop := exampleClient(ctx)
+	defer stop()
+	m, err := migrate.New(client, client.Collection("customers"), client.Collection("customers_v2"), &migrate.Options{
+		NewID:   ids.Scatter,
+		OldID:   ids.Unscatter,
+		Refresh: time.Millisecond, // keeps this example short
+	})
+	if err != nil {
+		panic(err)
+	}
+	if err := m.Run(ctx); err != nil {
+		panic(err)
+	}
+
+	customers, err := migrate.NewTargetRepo[Customer](m) // was migrate.NewRepo[Customer](m)
+	if err != nil {
+		panic(err)
+	}
+	id, err := ids.Scatter("Customer2")
+	if err != nil {
+		panic(err)
+	}
+	if _, err := customers.Create(ctx, id, Customer{Name: "Grace"}); err != nil {
+		panic(err)
+	}
+
+	old, err := client.Doc("customers/Customer2").Get(ctx)
+	if err != nil {
+		panic(err)
+	}
+	fmt.Println(old.Data()["name"])
+	// Output: Grace
 }
 
 func ExampleBackfill() {

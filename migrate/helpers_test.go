@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -37,9 +39,19 @@ type world struct {
 	client *firestorex.Client
 }
 
-func newWorld(t *testing.T) world {
+// inWorld runs test in parallel with the others. On the embedded server its clock is a
+// fake one, which jumps over the migration's pauses. The emulator needs the real clock.
+func inWorld(t *testing.T, test func(*testing.T, world)) {
 	t.Parallel()
-	srv := firestoretest.New(t)
+	if os.Getenv("FIRESTORE_EMULATOR_HOST") != "" {
+		test(t, newWorld(t, nil))
+		return
+	}
+	synctest.Test(t, func(t *testing.T) { test(t, newWorld(t, &firestoretest.Options{NoNetwork: true})) })
+}
+
+func newWorld(t *testing.T, opts *firestoretest.Options) world {
+	srv := firestoretest.NewWithOptions(t, opts)
 	return world{t, srv, srv.ClientWithConfig(t, openRamp)}
 }
 
@@ -142,9 +154,11 @@ func (w world) contents(collection string) contents {
 	return docs
 }
 
+var samePath = gocmp.Comparer(func(a, b *firestore.DocumentRef) bool { return a.Path == b.Path })
+
 func (w world) holds(collection string, want contents) {
 	w.Helper()
-	if diff := gocmp.Diff(want, w.contents(collection)); diff != "" {
+	if diff := gocmp.Diff(want, w.contents(collection), samePath); diff != "" {
 		w.Errorf("the collection %s (-want +got):\n%s", collection, diff)
 	}
 }
@@ -170,11 +184,15 @@ func rename(from, to string) func(string, fields) (fields, error) {
 func (w world) reshaped(docs contents) contents {
 	out := contents{}
 	for id, data := range docs {
-		scattered, err := ids.Scatter(id)
-		w.must(err)
-		out[scattered] = fields{"count": data["n"]}
+		out[w.scattered(id)] = fields{"count": data["n"]}
 	}
 	return out
+}
+
+func (w world) scattered(id string) string {
+	scattered, err := ids.Scatter(id)
+	w.must(err)
+	return scattered
 }
 
 func increment(snap *firestore.DocumentSnapshot) (any, error) {

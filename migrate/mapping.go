@@ -19,29 +19,46 @@ func (m *Migration) oldName(id string) (string, error) {
 	return m.from.Path + "/" + id, ids.Validate(id)
 }
 
+// covers reports whether a full name is in or under either collection.
+func (m *Migration) covers(name string) bool { return within(name, m.from) || within(name, m.to) }
+
 // pairAt returns the pair of the document with this full name, on either side.
 func (m *Migration) pairAt(name string) (*pair, error) {
-	here, there, forth, back := m.from, m.to, m.opts.NewID, m.opts.OldID
+	other, err := m.counterpart(name)
+	if err != nil {
+		return nil, err
+	}
 	isNew := within(name, m.to)
 	if isNew {
+		name, other = other, name
+	}
+	id, _, nested := strings.Cut(strings.TrimPrefix(name, m.from.Path+"/"), "/")
+	if nested && !isNew && !m.opts.Subcollections {
+		return nil, subcollectionError(name)
+	}
+	return &pair{id: id, old: side{name: name}, new: side{name: other}, nested: nested}, nil
+}
+
+func subcollectionError(name string) error {
+	return documentErrorf(name, "%w", refusef("it is in a subcollection, which only one side would have; set Options.Subcollections to copy it"))
+}
+
+// counterpart returns the full name that a document of either collection has in the other.
+func (m *Migration) counterpart(name string) (string, error) {
+	here, there, forth, back := m.from, m.to, m.opts.NewID, m.opts.OldID
+	if within(name, m.to) {
 		here, there, forth, back = there, here, back, forth
 	}
 	id, below, nested := strings.Cut(strings.TrimPrefix(name, here.Path+"/"), "/")
-	if nested && !isNew && !m.opts.Subcollections {
-		return nil, documentErrorf(name, "%w", refusef("it is in a subcollection, which would be left behind; set Options.Subcollections to copy it"))
-	}
 	otherID, err := mapID(id, forth, back)
-	if err != nil {
-		return nil, documentErrorf(name, "it has no ID in %s: %w", there.ID, err)
+	switch {
+	case err != nil:
+		return "", documentErrorf(name, "it has no ID in %s: %w", there.ID, err)
+	case nested:
+		return there.Path + "/" + otherID + "/" + below, nil
+	default:
+		return there.Path + "/" + otherID, nil
 	}
-	other := there.Path + "/" + otherID
-	if nested {
-		other += "/" + below
-	}
-	if isNew {
-		name, other, id = other, name, otherID
-	}
-	return &pair{id: id, old: side{name: name}, new: side{name: other}, nested: nested}, nil
 }
 
 // mapID applies forth, and proves by coming back that no other ID maps to the result.
@@ -71,12 +88,14 @@ func (m *Migration) reshapes(p *pair) bool { return m.opts.Transform != nil && !
 
 // transform returns data, which has the old shape, in the new one.
 func (m *Migration) transform(p *pair, data fields) (fields, error) {
-	return m.reshape(p, data, "Transform", m.opts.Transform)
+	data, err := m.reshape(p, data, "Transform", m.opts.Transform)
+	return m.withNewReferences(data), err
 }
 
 // restore returns data, which has the new shape, in the old one.
 func (m *Migration) restore(p *pair, data fields) (fields, error) {
-	return m.reshape(p, data, "Restore", m.opts.Restore)
+	data, err := m.reshape(p, data, "Restore", m.opts.Restore)
+	return m.withOldReferences(data), err
 }
 
 // reshape passes data through one of the application's functions. The result is

@@ -6,7 +6,8 @@
 // repository that [NewRepo] makes of it. Every write goes to both collections in
 // one atomic commit, from the first write until the old collection is removed.
 // Meanwhile [Migration.Run] copies the existing documents, moves a growing share
-// of the reads, compares the two collections and cuts over.
+// of the reads, compares the two collections and cuts over. The application then
+// changes to [NewTargetRepo], which has the new IDs and the new shape.
 //
 // No write made through a Migration is lost, and no deleted document comes
 // back, however late a process learns of a new phase and wherever Run is
@@ -54,6 +55,9 @@ type Options struct {
 	// Restore reverses it. Set both or neither. The application goes on using
 	// the old IDs and the old shape. Their results cannot hold server timestamps
 	// or other field transforms.
+	//
+	// Both get documents as they are stored. In their results, references to
+	// documents of the other collection are redirected to the copies.
 	//
 	// What Restore does not bring back stays in the old collection, and
 	// [Migration.RemoveOld] reports those documents and keeps them.

@@ -62,6 +62,9 @@ func (l *ledger) step() {
 		}))
 	case n < 7:
 		repo, _ := migrate.NewRepo[fields](l.m)
+		if n > 4 && l.status(l.m).Percent == 100 {
+			repo, _ = migrate.NewTargetRepo[fields](l.m)
+		}
 		name, err = "Update", added(repo.Update(ctx, id, firestore.Update{Path: field, Value: true}))
 	case n < 9:
 		name, err = "Create", added(l.m.Create(ctx, id, fields{field: true}))
@@ -106,23 +109,24 @@ func TestNoSequenceOfCallsLosesAWrite(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			w := newWorld(t)
-			l := &ledger{world: w, rand: rand.New(rand.NewPCG(seed, 1)), m: w.process(migrate.Options{Refresh: time.Millisecond}), writes: map[string][]string{}}
-			for id := range w.seed(5) {
-				l.writes[id] = []string{"n"}
-			}
-			for range 30 {
-				l.step()
-				old, fresh := l.contents("old"), l.contents("new")
-				for id, names := range l.writes {
-					held := l.either(old, fresh, id)
-					for _, name := range names {
-						if !held[name] {
-							t.Fatalf("%s lost the field %s after:\n%s", id, name, strings.Join(l.steps, "\n"))
+			inWorld(t, func(t *testing.T, w world) {
+				l := &ledger{world: w, rand: rand.New(rand.NewPCG(seed, 1)), m: w.process(migrate.Options{Refresh: time.Millisecond}), writes: map[string][]string{}}
+				for id := range w.seed(5) {
+					l.writes[id] = []string{"n"}
+				}
+				for range 30 {
+					l.step()
+					old, fresh := l.contents("old"), l.contents("new")
+					for id, names := range l.writes {
+						held := l.either(old, fresh, id)
+						for _, name := range names {
+							if !held[name] {
+								t.Fatalf("%s lost the field %s after:\n%s", id, name, strings.Join(l.steps, "\n"))
+							}
 						}
 					}
 				}
-			}
+			})
 		})
 	}
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/errs"
-	"github.com/firestorex/firestorex/internal/redact"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
 )
@@ -75,7 +74,7 @@ func (m *Migration) overwriting(allowed func(context.Context, *pair, *state) (bo
 		}
 		// Another process may have cut over before the pair was read. A
 		// difference is then a newer write, and must stay.
-		s, err := m.recentState(ctx, forWriting)
+		s, err := m.recentState(ctx, startIt)
 		if err != nil {
 			return decision{}, err
 		}
@@ -147,19 +146,15 @@ func scatter(names []string) {
 // pairsToVisit returns the pairs of documents of one collection. For the new one
 // it leaves out those that have an old document, which are visited from that side.
 func (ps pass) pairsToVisit(ctx context.Context, names []string) ([]*pair, error) {
-	var batch []*pair
-	var olds []*side
-	for _, name := range names {
-		p, err := ps.m.pairAt(name)
-		if err != nil {
-			return nil, err
-		}
-		batch, olds = append(batch, p), append(olds, &p.old)
+	batch, err := ps.m.pairsAt(names)
+	if err != nil || within(names[0], ps.m.from) {
+		return batch, err
 	}
-	if within(names[0], ps.m.from) {
-		return batch, nil
+	olds := make([]*side, len(batch))
+	for i, p := range batch {
+		olds[i] = &p.old
 	}
-	err := readSides(ctx, ps.m.client.Own(), nil, olds...)
+	err = readSides(ctx, ps.m.client.Own(), nil, olds...)
 	return slices.DeleteFunc(batch, func(p *pair) bool { return p.old.doc != nil }), err
 }
 
@@ -219,8 +214,8 @@ func (ps pass) commit(ctx context.Context, pairs []*pair, writes map[*pair][]*pb
 		if ps.committed != nil {
 			ps.committed(part, err)
 		}
-		if err != nil && failure == nil {
-			failure = documentErrorf(part[0].old.name, "writing it: %w", redact.WithoutIDs(err, part[0].old.name, part[0].new.name))
+		if failure == nil {
+			failure = writeFailure(err, part[0].old.name, part[0].new.name)
 		}
 	})
 	return again, failure

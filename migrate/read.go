@@ -14,7 +14,7 @@ func (m *Migration) read(ctx context.Context, names []string) ([]core.Row, error
 	if err != nil {
 		return nil, err
 	}
-	s, err := m.recentState(ctx, forReading)
+	s, err := m.recentState(ctx, trustCache)
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func (m *Migration) read(ctx context.Context, names []string) ([]core.Row, error
 	}
 	if slices.ContainsFunc(sides, func(s *side) bool { return s.doc == nil }) {
 		// The old collection may have been removed while that read was on its way.
-		if s, err = m.recentState(ctx, afterMiss); err != nil {
+		if s, err = m.recentState(ctx, lookAgain); err != nil {
 			return nil, err
 		}
 		if s.Phase.sharesReads() || s.Phase.cutOver() != fromNew {
@@ -49,7 +49,7 @@ func (m *Migration) readBothSides(ctx context.Context, pairs []*pair) ([]core.Ro
 	if err := readSides(ctx, m.client, nil, sidesOf(pairs)...); err != nil {
 		return nil, err
 	}
-	s, err := m.recentState(ctx, forReading)
+	s, err := m.recentState(ctx, trustCache)
 	if err != nil {
 		return nil, err
 	}

@@ -15,9 +15,12 @@ func TestMigrationLeftByTheFirstReleaseIsFinished(t *testing.T) {
 		migrate.Surveying, migrate.Copying, migrate.Shifting, migrate.Verifying, migrate.Finished, migrate.Retired, migrate.RolledBack,
 	} {
 		t.Run(string(phase), func(t *testing.T) {
-			w := newWorld(t)
+			t.Parallel()
+			w := newWorld(t, nil)
 			docs := w.seed(1200)
 			docs["written"] = fields{"n": int64(1)}
+			child := fields{"n": []any{w.client.Doc("old/written")}}
+			w.bypass("old/child", child)
 			leave := exec.CommandContext(t.Context(), program, w.srv.ProjectID(), string(phase))
 			leave.Env = []string{"FIRESTORE_EMULATOR_HOST=" + w.srv.Addr()}
 			if out, err := leave.CombinedOutput(); err != nil {
@@ -30,6 +33,7 @@ func TestMigrationLeftByTheFirstReleaseIsFinished(t *testing.T) {
 			w.must(m.Mutate(t.Context(), "written", increment))
 			docs["written"]["n"] = int64(2)
 			w.must(errors.Join(m.Restart(t.Context()), m.Run(t.Context()), w.removeOld(m)))
+			docs["child"] = fields{"n": []any{w.client.Doc("new/" + w.scattered("written"))}}
 			w.holds("new", w.reshaped(docs))
 			w.holds("old", contents{})
 		})

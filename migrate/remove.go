@@ -10,6 +10,7 @@ import (
 
 	"github.com/firestorex/firestorex/bulk"
 	"github.com/firestorex/firestorex/internal/errs"
+	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -22,11 +23,12 @@ import (
 // still so. It keeps all others, and lists them in a [*DifferenceError]. The
 // first call looks at every document before it deletes any.
 //
-// A document that was deleted from the new collection alone is kept too, since
-// nothing shows whether that was meant. Set or Delete the listed documents
-// through the Migration and call RemoveOld again, or call [Migration.DiscardOld].
+// A document that was deleted from the new collection without going through the
+// migration is kept too, since nothing shows whether that was meant. Set or Delete
+// the listed documents through the Migration and call RemoveOld again, or call
+// [Migration.DiscardOld].
 func (m *Migration) RemoveOld(ctx context.Context, opts *bulk.Options) (int, error) {
-	s, err := m.loadForRemoval(ctx, opts)
+	s, err := m.prepareRemoval(ctx, opts)
 	if err != nil {
 		return 0, wrap(err)
 	}
@@ -53,7 +55,7 @@ func (m *Migration) RemoveOld(ctx context.Context, opts *bulk.Options) (int, err
 // only the old collection holds, which is then lost. Call it when you have seen
 // what RemoveOld reports and want none of it.
 func (m *Migration) DiscardOld(ctx context.Context, opts *bulk.Options) (int, error) {
-	if _, err := m.loadForRemoval(ctx, opts); err != nil {
+	if _, err := m.prepareRemoval(ctx, opts); err != nil {
 		return 0, wrap(err)
 	}
 	if err := m.retire(ctx); err != nil {
@@ -66,8 +68,9 @@ func (m *Migration) DiscardOld(ctx context.Context, opts *bulk.Options) (int, er
 	return deleted, wrap(err)
 }
 
-// loadForRemoval returns the state once every process knows of the cut-over.
-func (m *Migration) loadForRemoval(ctx context.Context, opts *bulk.Options) (*state, error) {
+// prepareRemoval returns the state once every process knows of the cut-over, and no
+// copy refers to the old collection.
+func (m *Migration) prepareRemoval(ctx context.Context, opts *bulk.Options) (*state, error) {
 	if opts != nil && opts.Concurrency < 0 {
 		return nil, errs.Invalid("Options.Concurrency is %d, and must be zero or more", opts.Concurrency)
 	}
@@ -78,7 +81,10 @@ func (m *Migration) loadForRemoval(ctx context.Context, opts *bulk.Options) (*st
 	if _, err := retired(s); err != nil {
 		return nil, err
 	}
-	return s, s.waitUntilKnown(ctx)
+	if err := s.waitUntilKnown(ctx); err != nil {
+		return nil, err
+	}
+	return s, m.redirectEarlierCopies(ctx, s)
 }
 
 func (m *Migration) retire(ctx context.Context) error { return m.changePhase(ctx, retired) }
@@ -106,7 +112,7 @@ func (r *removal) check(ctx context.Context, p *pair) (decision, error) {
 	if p.old.doc == nil {
 		return decision{}, nil
 	}
-	held, err := r.m.survivesTransform(p)
+	held, err := r.m.restorable(p)
 	if held {
 		held, err = r.m.overwritable(ctx, p, r.state)
 	}
@@ -121,8 +127,8 @@ func (r *removal) remove(ctx context.Context, p *pair) (decision, error) {
 	if d, err := r.check(ctx, p); err != nil || d.differs || p.old.doc == nil {
 		return d, err
 	}
-	if err := r.m.client.Ramp(r.m.from.ID).Wait(ctx, 1); err != nil {
-		return decision{}, err
+	if r.m.client.Ramp(r.m.from.ID).Wait(ctx, 1) != nil {
+		return decision{}, retry.Ended(ctx, nil)
 	}
 	// The new side need only exist: a write to it since the read is a later version.
 	return decision{writes: []*pb.Write{p.old.replace(nil), r.m.recordSync(p, true), wire.Require(p.new.name, wire.IfExists(true))}}, nil

@@ -2,10 +2,10 @@ package migrate
 
 import (
 	"context"
-	"reflect"
 	"strings"
 	"sync"
 
+	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex"
@@ -31,30 +31,47 @@ import (
 //     migration is [Retired].
 func NewRepo[T any](m *Migration) (*firestorex.Repo[T], error) {
 	if m == nil {
-		return nil, errs.Invalid("migrate: the migration is nil")
+		return nil, errNilMigration
 	}
-	r := &route{m: m}
-	if shape, err := m.client.Codec().Shape(reflect.TypeFor[T]()); err == nil { // NewRepo reports the error
-		r.unique = shape.Unique()
-	}
-	routed := *m.root
-	core.Rebind(&routed, m.client.Routed(r))
-	return firestorex.NewRepo[T](&routed, strings.Split(wire.Relative(m.from.Path), "/")...)
+	return routedRepo[T](m, m.from, oldRoute{m})
 }
 
-// route is the [core.Route] of a repository that goes through a migration.
-type route struct {
-	m      *Migration
-	unique [][]string // the paths of the fields whose values must be unique
+// NewTargetRepo returns the repository of m's new collection, with the new IDs and
+// the new shape. Deploy it in place of [NewRepo] when [Migration.Run] has returned
+// nil; until then its calls are refused. It sends nothing.
+//
+// It reads the new collection. Its writes also go to the old one, through OldID and
+// Restore, until [Migration.RemoveOld] retires that. So while the deployment rolls
+// out, the queries and listeners of either repository see the writes of both.
+//
+// It writes only documents whose ID NewID can give. Like NewRepo, it fails with a
+// [*DifferenceError] if a write would destroy a change that only the other copy has.
+// After RemoveOld, replace it with [firestorex.NewRepo], which needs fewer reads.
+func NewTargetRepo[T any](m *Migration) (*firestorex.Repo[T], error) {
+	if m == nil {
+		return nil, errNilMigration
+	}
+	return routedRepo[T](m, m.to, targetRoute{m})
 }
+
+var errNilMigration = errs.Invalid("migrate: the migration is nil")
+
+func routedRepo[T any](m *Migration, coll *firestore.CollectionRef, route core.Route) (*firestorex.Repo[T], error) {
+	routed := *m.root
+	core.Rebind(&routed, m.client.Routed(route))
+	return firestorex.NewRepo[T](&routed, strings.Split(wire.Relative(coll.Path), "/")...)
+}
+
+// oldRoute is the [core.Route] of [NewRepo].
+type oldRoute struct{ m *Migration }
 
 // Get implements [core.Route].
-func (r *route) Get(ctx context.Context, names []string, opts *core.ReadOptions) (rows []core.Row, err error) {
+func (r oldRoute) Get(ctx context.Context, names []string, opts *core.ReadOptions) (rows []core.Row, err error) {
 	switch {
 	case !within(names[0], r.m.from): // such as the state of a backfill
 		return r.m.client.Get(ctx, names, opts)
 	case opts.Tx != nil:
-		err = r.inTransaction(opts.Tx, func(d *dualWriter) error {
+		err = r.m.inTransaction(opts.Tx, func(d *dualWriter) error {
 			rows, err = d.read(ctx, names)
 			return err
 		})
@@ -65,20 +82,74 @@ func (r *route) Get(ctx context.Context, names []string, opts *core.ReadOptions)
 }
 
 // Commit implements [core.Route].
-func (r *route) Commit(ctx context.Context, writes []*pb.Write, opts *core.CommitOptions) (*pb.CommitResponse, error) {
-	if err := r.m.keepUnique(ctx, r.unique); err != nil {
-		return nil, wrap(err)
+func (r oldRoute) Commit(ctx context.Context, writes []*pb.Write, opts *core.CommitOptions) (*pb.CommitResponse, error) {
+	reply, err := r.m.commit(ctx, writes, opts)
+	return reply, wrap(err)
+}
+
+// TxWrite implements [core.Route].
+func (r oldRoute) TxWrite(tx *core.Tx, write *pb.Write) error {
+	return wrap(r.m.txWrite(tx, write))
+}
+
+// CheckQuery implements [core.Route].
+func (r oldRoute) CheckQuery(ctx context.Context) error {
+	s, err := r.m.recentState(ctx, trustCache)
+	if err == nil && s.Phase == Retired {
+		err = refusef("queries read the old collection, which is no longer written; use a repository of the new one")
+	}
+	return wrap(err)
+}
+
+// targetRoute is the [core.Route] of [NewTargetRepo].
+type targetRoute struct{ m *Migration }
+
+// Get implements [core.Route].
+func (r targetRoute) Get(ctx context.Context, names []string, opts *core.ReadOptions) ([]core.Row, error) {
+	if err := r.requireCutOver(ctx); err != nil {
+		return nil, err
+	}
+	return r.m.client.Get(ctx, names, opts)
+}
+
+// Commit implements [core.Route].
+func (r targetRoute) Commit(ctx context.Context, writes []*pb.Write, opts *core.CommitOptions) (*pb.CommitResponse, error) {
+	if err := r.requireCutOver(ctx); err != nil {
+		return nil, err
 	}
 	reply, err := r.m.commit(ctx, writes, opts)
 	return reply, wrap(err)
 }
 
 // TxWrite implements [core.Route].
-func (r *route) TxWrite(tx *core.Tx, write *pb.Write) error {
-	if err := r.m.keepUnique(tx.Context(), r.unique); err != nil {
-		return wrap(err)
+func (r targetRoute) TxWrite(tx *core.Tx, write *pb.Write) error {
+	if err := r.requireCutOver(tx.Context()); err != nil {
+		return err
 	}
-	return wrap(r.inTransaction(tx, func(d *dualWriter) error {
+	return wrap(r.m.txWrite(tx, write))
+}
+
+// CheckQuery implements [core.Route].
+func (r targetRoute) CheckQuery(ctx context.Context) error { return r.requireCutOver(ctx) }
+
+func (r targetRoute) requireCutOver(ctx context.Context) error {
+	s, err := r.m.recentState(ctx, lookAgain)
+	if err == nil && !s.Phase.cutOver() {
+		err = refusef("the new collection is not complete until Run has finished, and the phase is %q; until then, use migrate.NewRepo", s.Phase)
+	}
+	return wrap(err)
+}
+
+// txWriters holds what a transaction has read and written through each
+// migration, by the name of its state, whichever repository was used.
+type txWriters struct {
+	mu      sync.Mutex
+	byState map[string]*dualWriter
+}
+
+// txWrite adds to a transaction the writes that carry out write.
+func (m *Migration) txWrite(tx *core.Tx, write *pb.Write) error {
+	return m.inTransaction(tx, func(d *dualWriter) error {
 		dual, err := d.translate(tx.Context(), write)
 		if err != nil {
 			return err
@@ -89,52 +160,18 @@ func (r *route) TxWrite(tx *core.Tx, write *pb.Write) error {
 			}
 		}
 		return nil
-	}))
+	})
 }
 
-// CheckQuery implements [core.Route].
-func (r *route) CheckQuery(ctx context.Context) error {
-	s, err := r.m.recentState(ctx, forReading)
-	if err == nil && s.Phase == Retired {
-		err = refusef("queries read the old collection, which is no longer written; use a repository of the new one")
-	}
-	return wrap(err)
-}
-
-// keepUnique has the client enforce the unique fields in the new collection too,
-// once that is the one that counts.
-func (m *Migration) keepUnique(ctx context.Context, unique [][]string) error {
-	if len(unique) == 0 {
-		return nil
-	}
-	s, err := m.recentState(ctx, forWriting)
-	switch {
-	case err != nil || !s.Phase.cutOver():
-		return err
-	case m.opts.Transform == nil:
-		m.client.DeclareUnique(m.to.Path, unique)
-	case s.Phase == Retired:
-		return refusef("unique fields cannot be enforced through Transform once the old collection is retired; use a repository of the new one")
-	}
-	return nil
-}
-
-// txWriters holds what a transaction has read and written through each
-// migration, by the name of its state, whichever repository was used.
-type txWriters struct {
-	mu      sync.Mutex
-	byState map[string]*dualWriter
-}
-
-func (r *route) inTransaction(tx *core.Tx, f func(*dualWriter) error) error {
+func (m *Migration) inTransaction(tx *core.Tx, f func(*dualWriter) error) error {
 	writers := core.TxState[txWriters](tx)
 	writers.mu.Lock()
 	defer writers.mu.Unlock()
 	if writers.byState == nil {
 		writers.byState = map[string]*dualWriter{}
 	}
-	if writers.byState[r.m.store.name] == nil {
-		writers.byState[r.m.store.name] = &dualWriter{m: r.m, tx: tx}
+	if writers.byState[m.store.name] == nil {
+		writers.byState[m.store.name] = &dualWriter{m: m, tx: tx}
 	}
-	return f(writers.byState[r.m.store.name])
+	return f(writers.byState[m.store.name])
 }

@@ -65,20 +65,20 @@ func (m *Migration) stateCache() *stateCache {
 	})
 }
 
-// A purpose says what recentState does about a migration that has not started.
-type purpose int
+// An ifNotStarted says what recentState does about a migration that has not started.
+type ifNotStarted int
 
 const (
-	forReading purpose = iota // rely on a recent NotStarted
-	afterMiss                 // look whether it has started since
-	forWriting                // start it
+	trustCache ifNotStarted = iota // rely on a recent read that found none
+	lookAgain                      // look whether it has started since
+	startIt                        // start it, as a write must
 )
 
 // recentState returns the state as it was at most Refresh before the call. So
 // whoever changes the state and then waits for Refresh knows that every later
 // call sees the change, without hearing from any process. Callers must not
 // change the result.
-func (m *Migration) recentState(ctx context.Context, why purpose) (*state, error) {
+func (m *Migration) recentState(ctx context.Context, unstarted ifNotStarted) (*state, error) {
 	cache, called := m.stateCache(), time.Now()
 	usable := func(c *cachedState) bool {
 		switch {
@@ -86,10 +86,10 @@ func (m *Migration) recentState(ctx context.Context, why purpose) (*state, error
 			return false
 		case c.Phase != NotStarted:
 			return called.Sub(c.asked) < c.Refresh && m.checkPlan(c.state) == nil
-		case why == forReading:
+		case unstarted == trustCache:
 			return called.Sub(c.asked) < m.opts.Refresh
 		default:
-			return why == afterMiss && c.asked.After(called)
+			return unstarted == lookAgain && c.asked.After(called)
 		}
 	}
 	if c := cache.latest.Load(); usable(c) {
@@ -104,7 +104,7 @@ func (m *Migration) recentState(ctx context.Context, why purpose) (*state, error
 	}
 
 	load, asked := m.load, time.Now()
-	if why == forWriting {
+	if unstarted == startIt {
 		load = m.loadOrStart
 	}
 	s, err := load(ctx)

@@ -43,10 +43,8 @@ func (m *Migration) Run(ctx context.Context) error {
 			err = m.shiftReads(ctx, s)
 		case Verifying:
 			err = m.passRound(ctx, s, m.comparison(), size, Finished)
-		case Finished:
-			return wrap(m.confirmFinished(ctx, s))
-		case Retired:
-			return wrap(s.waitUntilKnown(ctx))
+		case Finished, Retired:
+			return wrap(m.finish(ctx, s))
 		case RolledBack:
 			return ErrRolledBack
 		}
@@ -135,12 +133,21 @@ func (m *Migration) shiftReads(ctx context.Context, s *state) error {
 	return m.store.enter(ctx, s, Verifying)
 }
 
-// confirmFinished waits until every process knows of the cut-over. It refuses to
-// call the migration finished if somebody has emptied the new collection since.
-func (m *Migration) confirmFinished(ctx context.Context, s *state) error {
+// finish does what is left after the cut-over.
+func (m *Migration) finish(ctx context.Context, s *state) error {
 	if err := s.waitUntilKnown(ctx); err != nil {
 		return err
 	}
+	if s.Phase == Finished {
+		if err := m.checkNotEmptied(ctx); err != nil {
+			return err
+		}
+	}
+	return m.redirectEarlierCopies(ctx, s)
+}
+
+// checkNotEmptied fails if the old collection has documents and the new one has none.
+func (m *Migration) checkNotEmptied(ctx context.Context) error {
 	// The new side is looked at twice, since the application may write its first
 	// document, or delete its last, between the reads.
 	for _, coll := range []string{m.to.Path, m.from.Path, m.to.Path} {

@@ -28,6 +28,8 @@ type state struct {
 	Phase   Phase `firestore:"phase"`
 	// Refresh is Options.Refresh, in nanoseconds.
 	Refresh time.Duration `firestore:"refresh"`
+	// Redirects is set if the references in every copy have been redirected from the start.
+	Redirects bool `firestore:"redirects,omitempty"`
 
 	Total int `firestore:"total"`
 	// Splits holds the path of every Stride-th old document.
@@ -44,6 +46,8 @@ type state struct {
 	HoldLimit time.Time `firestore:"holdLimit,omitempty"`
 	// VerifiedFrom is when the last verification began.
 	VerifiedFrom time.Time `firestore:"verifiedFrom,omitempty"`
+	// Unique holds the paths of the fields that NewTargetRepo's types tag as unique.
+	Unique []string `firestore:"unique,omitempty"`
 
 	updateTime *timestamppb.Timestamp `firestore:"-"` // nil until it is stored
 	readTime   time.Time              `firestore:"-"` // on the server's clock
@@ -139,7 +143,7 @@ func (st stateStore) decode(doc *pb.Document, readTime time.Time) (*state, error
 		return nil, err
 	}
 	if st.client.Codec().Unmarshal(doc, s) != nil || s.Version < 1 || !slices.Contains(storedPhases, s.Phase) || s.Stride < 1 || s.Refresh <= 0 {
-		return nil, refusef("the state document is not a migration's state")
+		return nil, errNotAState
 	}
 	return s, nil
 }
@@ -236,7 +240,7 @@ func (m *Migration) start(ctx context.Context) error {
 	if !empty {
 		return refusef("the new collection must start empty, but there are documents in or under %s", m.to.ID)
 	}
-	return m.store.enter(ctx, &state{Version: formatVersion, Plan: m.plan(), Refresh: m.opts.Refresh}, Surveying)
+	return m.store.enter(ctx, &state{Version: formatVersion, Plan: m.plan(), Refresh: m.opts.Refresh, Redirects: true}, Surveying)
 }
 
 // isEmpty reports whether there is no document in or under the named collection.

@@ -2,7 +2,6 @@ package migrate
 
 import (
 	"context"
-	"reflect"
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -49,7 +48,7 @@ func (m *Migration) put(ctx context.Context, id string, data any, condition *pb.
 	if err != nil {
 		return err
 	}
-	write, err := m.encode(ctx, name, data)
+	write, err := m.encode(name, data)
 	if err != nil {
 		return err
 	}
@@ -60,12 +59,8 @@ func (m *Migration) put(ctx context.Context, id string, data any, condition *pb.
 
 // encode returns the write that stores data under an old name, and has the client
 // enforce the fields that its type tags as unique.
-func (m *Migration) encode(ctx context.Context, name string, data any) (*pb.Write, error) {
-	if shape, err := m.client.DeclareType(m.from.Path, reflect.TypeOf(data)); err == nil { // Set reports what is wrong with data
-		if err := m.keepUnique(ctx, shape.Unique()); err != nil {
-			return nil, err
-		}
-	}
+func (m *Migration) encode(name string, data any) (*pb.Write, error) {
+	m.client.DeclareUniqueOf(name, data)
 	return m.client.Codec().Set(name, data)
 }
 
@@ -123,7 +118,7 @@ func (m *Migration) mutation(ctx context.Context, name string, f func(*firestore
 	if err != nil {
 		return nil, err
 	}
-	write, err := m.encode(ctx, name, data)
+	write, err := m.encode(name, data)
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,7 @@ func main() {
 }
 
 func run(ctx context.Context, out io.Writer) error {
-	srv, err := firestoretest.Start(nil)
+	srv, err := firestoretest.Start(&firestoretest.Options{NoNetwork: true})
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,13 @@ func run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	stored, err := countOrders(ctx, to)
+
+	// The next deployment of the application uses the new collection.
+	moved, err := migrate.NewTargetRepo[customer](m)
+	if err != nil {
+		return err
+	}
+	stored, err := countOrders(ctx, moved)
 	if err != nil {
 		return err
 	}
@@ -103,7 +109,7 @@ func migrateUnderTraffic(ctx context.Context, m *migrate.Migration, repo *firest
 		return m.Run(ctx)
 	})
 	g.Go(func() error {
-		for tick := time.Tick(10 * time.Millisecond); ; placed++ {
+		for tick := time.Tick(20 * time.Millisecond); ; placed++ {
 			select {
 			case <-finished:
 				return nil
@@ -123,13 +129,12 @@ func placeOrder(ctx context.Context, repo *firestorex.Repo[customer], id string)
 	return repo.Update(ctx, id, firestore.Update{Path: "orders", Value: firestore.Increment(1)})
 }
 
-func countOrders(ctx context.Context, coll *firestore.CollectionRef) (int64, error) {
-	result, err := coll.NewAggregationQuery().WithSum("orders", "total").Get(ctx)
-	if err != nil {
-		return 0, err
+func countOrders(ctx context.Context, repo *firestorex.Repo[customer]) (total int, err error) {
+	docs, err := repo.Find().List(ctx)
+	for _, doc := range docs {
+		total += doc.Data.Orders
 	}
-	total, _ := result.Data()["total"].(int64)
-	return total, nil
+	return total, err
 }
 
 func customerID(i int) string { return fmt.Sprintf("Customer%d", i) }

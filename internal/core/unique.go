@@ -57,6 +57,9 @@ func (c *Client) BorrowUnique(ctx context.Context) (release func(), err error) {
 // HasUnique reports whether the document with this full name has a unique field.
 func (c *Client) HasUnique(name string) bool { return c.transport.Unique.Has(name) }
 
+// UniquePaths returns the paths of the unique fields of the document with this full name.
+func (c *Client) UniquePaths(name string) [][]string { return c.transport.Unique.Paths(name) }
+
 // ClaimsUnique reports whether w stores a value in a unique field.
 func (c *Client) ClaimsUnique(w *pb.Write) bool { return c.transport.Unique.AnyClaim(w) }
 

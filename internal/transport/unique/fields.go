@@ -107,6 +107,14 @@ func (f *Fields) add(pattern string, path []string) *field {
 // Has reports whether the document with this full name has a unique field.
 func (f *Fields) Has(doc string) bool { return !f.none() && len(f.of(doc)) > 0 }
 
+// Paths returns the paths of the unique fields of the document with this full name.
+func (f *Fields) Paths(doc string) (paths [][]string) {
+	for _, field := range f.of(doc) {
+		paths = append(paths, field.path)
+	}
+	return paths
+}
+
 // none lets the calls of a client that has no unique field skip all other work.
 func (f *Fields) none() bool { return !f.inUse.Load() }
 

@@ -1,0 +1,93 @@
+package migrate_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/firestore"
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/firestorex/firestorex/firestoretest"
+	"github.com/firestorex/firestorex/ids"
+	"github.com/firestorex/firestorex/migrate"
+)
+
+// linked returns data that refers to the document at path in every way.
+func (w world) linked(path string) fields {
+	ref := w.client.Doc(path)
+	return fields{"ref": ref, "deep": []any{1.0, fields{"below": ref.Collection("posts").Doc("p")}}, "other": w.client.Doc("older/a")}
+}
+
+func TestReferencesBetweenMovedDocumentsAreRedirected(t *testing.T) {
+	t.Parallel()
+	identity := func(_ string, data fields) (fields, error) { return data, nil }
+	for name, transform := range map[string]func(string, fields) (fields, error){"as it is": nil, "transformed": identity} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w world) {
+				opts := migrate.Options{NewID: ids.Scatter, OldID: ids.Unscatter, Transform: transform, Restore: transform}
+				ctx, m, old := t.Context(), w.process(opts), viewOf[fields](w, opts)
+				oldData, newData := w.linked("old/a"), w.linked("new/"+w.scattered("a"))
+				oldRef, newRef := oldData["ref"], newData["ref"]
+				w.bypass("old/copied", oldData)
+				w.must(m.Run(ctx))
+				w.must(errors.Join(
+					m.Set(ctx, "set", oldData),
+					m.Set(ctx, "union", fields{"list": firestore.ArrayUnion(oldRef)}),
+					m.Set(ctx, "updated", fields{"list": []any{oldRef}}),
+					old.Update(ctx, "updated", firestore.Update{Path: "list", Value: firestore.ArrayRemove(oldRef)}, firestore.Update{Path: "ref", Value: oldRef}),
+					errorOf(targetOf[fields](w, opts).Set(ctx, w.scattered("target"), newData)),
+					m.Verify(ctx),
+				))
+				w.holds("old", contents{"copied": oldData, "set": oldData, "target": oldData, "union": {"list": []any{oldRef}}, "updated": {"list": []any{}, "ref": oldRef}})
+
+				w.must(w.removeOld(m))
+				w.holds("new", contents{w.scattered("copied"): newData, w.scattered("set"): newData, w.scattered("target"): newData,
+					w.scattered("union"): {"list": []any{newRef}}, w.scattered("updated"): {"list": []any{}, "ref": newRef}})
+				snap, err := m.Get(ctx, "copied")
+				w.must(err)
+				if diff := cmp.Diff(oldData, snap.Data(), samePath); diff != "" {
+					t.Errorf("Get (-want +got):\n%s", diff)
+				}
+			})
+		})
+	}
+}
+
+func TestReferencesThatTheFirstReleaseCopiedAreRedirected(t *testing.T) {
+	t.Parallel()
+	for name, finish := range map[string]func(world, *migrate.Migration) error{
+		"Run":        func(w world, m *migrate.Migration) error { return m.Run(w.Context()) },
+		"RemoveOld":  world.removeOld,
+		"DiscardOld": func(w world, m *migrate.Migration) error { return errorOf(m.DiscardOld(w.Context(), nil)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w world) {
+				for _, path := range []string{"old/a", "new/a"} {
+					w.bypass(path, w.linked("old/a"))
+				}
+				w.srv.Advance(time.Second)
+				state := w.goldenState()
+				state["phase"], state["lanes"], state["verifiedFrom"] = "finished", []any{}, firestore.ServerTimestamp
+				w.bypass(statePath, state)
+				m := w.process(migrate.Options{})
+				w.must(m.Verify(t.Context()))
+
+				// The application writes between the read of the copy and its rewriting.
+				want, raced := w.linked("new/a"), false
+				want["n"] = int64(1)
+				w.srv.Inject(firestoretest.Delay(0).On(firestoretest.Commit).Doc("new/a").If(func(firestoretest.Call) bool {
+					if !raced {
+						raced = true
+						if _, err := w.client.Doc("new/a").Update(t.Context(), []firestore.Update{{Path: "n", Value: 1}}); err != nil {
+							t.Error(err)
+						}
+					}
+					return false
+				}))
+				w.must(finish(w, m))
+				w.holds("new", contents{"a": want})
+			})
+		})
+	}
+}
