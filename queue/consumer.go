@@ -46,27 +46,30 @@ func (q *Queue) Drain(ctx context.Context, h func(context.Context, *Item) error)
 	return q.consume(ctx, h, true)
 }
 
-// A consumer is one call of Drain or Run. It has a watcher for each shard that it
-// knows of, and holds what they share.
+// A consumer is one call of Drain or Run. It has a [watcher] for each shard that it
+// knows of, and holds what they share. A watcher waits for work, and then runs a
+// [shardWorker] until the shard is empty again. docs/reference/queue.md follows a job
+// through these parts.
 type consumer struct {
-	q      *Queue
-	id     string
-	drain  bool
-	pool   *handlerPool
-	policy *retryPolicy
-	tally  tally
+	q        *Queue
+	id       string
+	drain    bool
+	pool     *handlerPool
+	policy   *retryPolicy
+	counters counters
 
 	// fail ends the consumer with an error.
 	fail  context.CancelCauseFunc
 	tasks sync.WaitGroup
-	// changed is signalled when a watcher comes or goes, and when the first wakes or the last goes idle.
+	// changed is signalled when a watcher starts or ends, and when the consumer as a
+	// whole becomes busy or idle.
 	changed chan struct{}
 
 	mu       sync.Mutex
 	watchers map[int]*watcher
 	holders  map[int]string // who has each busy shard, or will have, as last seen
 	awake    int            // watchers that are not idle
-	wakings  int            // counts the times that one stopped being idle
+	wakings  int            // how often a watcher has stopped being idle
 }
 
 // errDrained is the cause with which Drain stops its watchers when it is done.
@@ -77,7 +80,7 @@ func (q *Queue) consume(ctx context.Context, h handler, drain bool) (Stats, erro
 		return Stats{}, errs.Invalid("queue: the handler is nil")
 	}
 	c := &consumer{
-		q: q, id: ids.New(), drain: drain, pool: newHandlerPool(q, h), tally: tally{audits: map[int]audit{}},
+		q: q, id: ids.New(), drain: drain, pool: newHandlerPool(q, h), counters: counters{leftovers: map[int]leftovers{}},
 		changed: make(chan struct{}, 1), watchers: map[int]*watcher{}, holders: map[int]string{},
 	}
 	attempts, supervise := defaultRunAttempts, c.findShards
@@ -111,7 +114,7 @@ func (q *Queue) consume(ctx context.Context, h handler, drain bool) (Stats, erro
 	case ctx.Err() != nil:
 		err = retry.Ended(ctx, nil)
 	}
-	return c.tally.snapshot(), q.wrap(err)
+	return c.counters.snapshot(), q.wrap(err)
 }
 
 // watch starts a watcher for shard n, unless there is one.
@@ -209,12 +212,12 @@ func (c *consumer) shouldRequest(s shard, st state) bool {
 	return true
 }
 
-// survive reports whether the consumer can go on after err, which may be nil.
-func (c *consumer) survive(ctx context.Context, err error) bool {
+// canGoOnAfter reports whether the consumer can go on after err, which may be nil.
+func (c *consumer) canGoOnAfter(ctx context.Context, err error) bool {
 	if err == nil {
 		return true
 	}
-	if c.drain || ctx.Err() != nil || !outage(err) {
+	if c.drain || ctx.Err() != nil || !isOutage(err) {
 		return false
 	}
 	c.report(err)

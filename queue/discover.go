@@ -99,7 +99,7 @@ func (c *consumer) discover(ctx context.Context, at time.Time) error {
 func (c *consumer) findShards(ctx context.Context) error {
 	for {
 		err := c.discover(ctx, time.Time{})
-		if !c.survive(ctx, err) {
+		if !c.canGoOnAfter(ctx, err) {
 			return err
 		} else if err != nil {
 			_ = gax.Sleep(ctx, slowPoll)
@@ -128,14 +128,14 @@ func (c *consumer) awaitShardPoll(ctx context.Context, lastPoll time.Time) bool 
 			return listen.Query(ctx, c.q.own, path.Dir(c.q.name), queries...)
 		})
 		defer l.stop()
-		if opened := time.Now(); lastPoll.Before(opened.Add(-unheardPoll / 2)) {
+		if opened := time.Now(); lastPoll.Before(opened.Add(-pollWithoutListener / 2)) {
 			lastPoll = opened // the first snapshot does the work of a poll
 		}
 	}
 	for {
 		select {
-		case news := <-l.news:
-			if slices.ContainsFunc(news.docs, func(doc *pb.Document) bool { _, isItem := c.q.shardOf(doc); return isItem }) {
+		case update := <-l.updates:
+			if slices.ContainsFunc(update.docs, func(doc *pb.Document) bool { _, isItem := c.q.shardOf(doc); return isItem }) {
 				return true
 			}
 		case <-time.After(l.pollInterval() - time.Since(lastPoll)):

@@ -30,6 +30,9 @@
 // [At] schedules a job, [Key] keeps out duplicates, and [OpenTyped] gives jobs
 // and handlers a Go type.
 //
+// A queue keeps its state and its dead letters in collections beside its own. [Delete]
+// deletes all of it, and package transfer copies all of it.
+//
 // # Order
 //
 // Handlers start in the order of the field, and run concurrently. With one

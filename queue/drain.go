@@ -18,26 +18,27 @@ import (
 	"github.com/firestorex/firestorex/stale"
 )
 
-// A survey steps over every item that was deleted, and a producer with a slow clock
-// can make survey after survey find something. So each such item puts the next
-// survey off by this much, or by ten times as much while some shard is still busy.
-const surveyDelayPerDeleted = 20 * time.Microsecond
+// Checking that the queue is empty makes the server step over every item that was deleted
+// lately, and a producer with a slow clock can make check after check find something. So
+// each deleted item delays the next check by this much, or by ten times as much while
+// some shard is still busy.
+const checkDelayPerDeleted = 20 * time.Microsecond
 
-// awaitEmpty returns when Drain is done. It surveys the idle shards as soon as all are
+// awaitEmpty returns when Drain is done. It checks the idle shards as soon as all are
 // idle, and now and then before that.
 func (c *consumer) awaitEmpty(ctx context.Context) error {
-	waits := growingWaits(min(c.q.opts.MaxPoll, unheardPoll))
+	waits := growingWaits(min(c.q.opts.MaxPoll, pollWithoutListener))
 	last, lastStats := time.Now(), Stats{}
-	var rest time.Duration // after the last survey, if all shards are idle
+	var rest time.Duration // after the last check, if all shards are idle
 	var lastHeard time.Time
 	for {
-		o, stats := c.overview(), c.tally.snapshot()
-		delay := time.Duration(stats.Handled+stats.Dead) * surveyDelayPerDeleted
+		o, stats := c.overview(), c.counters.snapshot()
+		delay := time.Duration(stats.Handled+stats.Dead) * checkDelayPerDeleted
 		wait := max(slowPoll, 10*delay)
 		if stats.Sweeps = 0; o.awake == 0 && stats == lastStats {
 			wait = rest
 		} else if o.awake == 0 {
-			wait = time.Duration(lastStats.Handled+lastStats.Dead) * surveyDelayPerDeleted
+			wait = time.Duration(lastStats.Handled+lastStats.Dead) * checkDelayPerDeleted
 			waits.Reset()
 		}
 		if wait -= time.Since(last); wait > 0 {
@@ -56,10 +57,10 @@ func (c *consumer) awaitEmpty(ctx context.Context) error {
 			at = o.lastHeard
 		}
 		lastHeard = o.lastHeard
-		done, untilDue, err := c.survey(ctx, o, at)
+		done, untilDue, err := c.checkEmpty(ctx, o, at)
 		if !done && status.Code(err) == codes.FailedPrecondition {
 			// The snapshot may have grown too old while the process was suspended.
-			done, untilDue, err = c.survey(ctx, c.overview(), time.Time{})
+			done, untilDue, err = c.checkEmpty(ctx, c.overview(), time.Time{})
 		}
 		if done || err != nil {
 			return err
@@ -68,12 +69,12 @@ func (c *consumer) awaitEmpty(ctx context.Context) error {
 	}
 }
 
-// survey looks at the whole of each idle shard, and wakes the watchers of those with
+// checkEmpty looks at the whole of each idle shard, and wakes the watchers of those with
 // work. It reports whether Drain is done, and otherwise how long until an item is due.
 //
 // It reads one snapshot, or an item could slip from a shard yet to be read into one
 // that has been. at is the time of that snapshot, or zero for now.
-func (c *consumer) survey(ctx context.Context, o overview, at time.Time) (done bool, untilDue time.Duration, err error) {
+func (c *consumer) checkEmpty(ctx context.Context, o overview, at time.Time) (done bool, untilDue time.Duration, err error) {
 	reads := stale.Strong(ctx)
 	if at.IsZero() {
 		if at, err = c.q.readTime(reads); err != nil {
@@ -82,7 +83,7 @@ func (c *consumer) survey(ctx context.Context, o overview, at time.Time) (done b
 	}
 	var mu sync.Mutex
 	var awaited bool
-	var leftovers []*watcher
+	var withDocuments []*watcher
 	untilDue = never
 
 	var g errgroup.Group
@@ -92,10 +93,10 @@ func (c *consumer) survey(ctx context.Context, o overview, at time.Time) (done b
 		g.Go(func() error {
 			docs, err := c.q.listWithMissing(reads, w.shard.items, 1, &pb.DocumentMask{}, at)
 			if len(docs) == 0 {
-				c.tally.setAudit(w.shard, audit{})
+				c.counters.setLeftovers(w.shard, leftovers{})
 				return err
 			}
-			found, err := c.q.look(reads, w.shard, nil, at)
+			found, err := c.q.readFront(reads, w.shard, nil, at)
 			if err != nil {
 				return err
 			} else if found.hasWork() {
@@ -109,24 +110,24 @@ func (c *consumer) survey(ctx context.Context, o overview, at time.Time) (done b
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			awaited, untilDue, leftovers = awaited || waiting, min(untilDue, found.untilWork()), append(leftovers, w)
+			awaited, untilDue, withDocuments = awaited || waiting, min(untilDue, found.untilWork()), append(withDocuments, w)
 			return err
 		})
 	}
 	if err := g.Wait(); err != nil || o.awake > 0 {
 		return false, untilDue, err
 	}
-	c.tally.add(func(s *Stats) { s.Sweeps++ })
+	c.counters.add(func(s *Stats) { s.Sweeps++ })
 	if awaited || c.overview().wakings != o.wakings {
 		return false, untilDue, nil
 	}
 	var unordered []error
-	for _, w := range leftovers {
-		a, err := w.upkeep.inspect(reads, at)
+	for _, w := range withDocuments {
+		a, err := w.upkeep.search(reads, at)
 		if err != nil {
 			return false, 0, err
 		}
-		if c.tally.setAudit(w.shard, a); a.orphaned > 0 {
+		if c.counters.setLeftovers(w.shard, a); a.orphaned > 0 {
 			c.report(a.orphanedError())
 		}
 		unordered = append(unordered, a.unorderedError())

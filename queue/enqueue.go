@@ -32,8 +32,8 @@ type enqueueOptions struct {
 
 // At makes a job wait until the server's clock reaches t. A running consumer
 // starts it within about a second of then, and it costs nothing in the meantime.
-// A time that has passed, or the zero time, means now. The job keeps its time if
-// its document is updated or written again.
+// A time that has passed by the caller's clock, or the zero time, means now. The job
+// keeps its time if its document is updated or written again.
 func At(t time.Time) EnqueueOption { return func(o *enqueueOptions) { o.at = t } }
 
 // Key names a job. While a job with that key waits or runs, another is not

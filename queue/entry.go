@@ -21,11 +21,12 @@ import (
 // same ID. So the ordered query returns only the items that are ready, and a
 // query of the records returns only those that are due. Neither pays for the rest.
 //
-// Deleting the item still cancels it. Its record then no longer applies, and is
-// deleted when it falls due. Writing the item again with an order value ends a snooze
-// or the wait for a retry in the same way. A null or the zero time does not, since that
-// is what a struct holds that was read while the item waited. And for as long as it is
-// the same document, a scheduled job keeps its time and any item keeps its crashes.
+// Users can still write to an item that waits:
+//
+//   - Deleting it cancels it. Its record no longer applies, and is deleted when it falls due.
+//   - Giving it an order value ends a snooze or the wait for a retry. Null and the zero time
+//     do not count, since a struct that was read while the item waited holds one of those.
+//   - No write to the same document changes a scheduled job's time, or clears an item's crashes.
 
 // The fields of a wait record that are queried or transformed.
 const (

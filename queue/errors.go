@@ -70,10 +70,10 @@ func (r rejection) Unwrap() error { return r.error }
 // taken for a cycle.
 const maxWrapped = 10_000
 
-// harmless returns err if it is safe to print and to unwrap, and otherwise an
+// safeToUse returns err if it is safe to print and to unwrap, and otherwise an
 // error that describes it. A nil pointer in an error interface is the usual
 // cause. A rejection stays a rejection.
-func harmless(err error) (safe error) {
+func safeToUse(err error) (safe error) {
 	defer func() {
 		if p := recover(); p != nil {
 			safe = fmt.Errorf("the handler returned an error of type %T whose methods panic; is it a nil pointer? %v", err, p)
@@ -111,14 +111,14 @@ type handlerError struct {
 func (e *handlerError) Error() string { return e.text }
 func (e *handlerError) Unwrap() error { return e.cause }
 
-// refused reports whether a commit certainly failed, because of one of its writes.
-func refused(err error) bool {
+// isRefusal reports whether a commit certainly failed, because of one of its writes.
+func isRefusal(err error) bool {
 	code := status.Code(err)
 	return code == codes.NotFound || code == codes.AlreadyExists || code == codes.FailedPrecondition || retry.Rejected(err)
 }
 
-// outage reports whether err may pass by itself.
-func outage(err error) bool {
+// isOutage reports whether err may pass by itself.
+func isOutage(err error) bool {
 	if errors.Is(err, errFormat) || errors.Is(err, retry.ErrClosed) {
 		return false
 	}

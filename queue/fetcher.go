@@ -49,7 +49,7 @@ type fetcher struct {
 	due       dueScanner
 	fetching  bool
 	scanNext  bool // the last read was not of new items, so it is their turn
-	pageLimit int  // shrinks to what fits in a page, since the excess is billed
+	pageLimit int  // how many items fit in pageBytes; asking for more would bill for unread ones
 	lastPoll  time.Time
 	lastFound time.Time
 	// empty is set if the last poll began with an empty buffer and found nothing.
@@ -61,8 +61,8 @@ type fetcher struct {
 	lastPauseCheck time.Time // when the pause marker was last read
 	pauseReadTime  time.Time // the same, on the server's clock
 
-	// finished holds the versions that the shard worker has finished with since the read
-	// under way began, which may yet return them.
+	// finished holds the items that the shard worker has finished with since the current
+	// read began. That read may still return them, and they must not run again.
 	finished map[string]entry
 	deleted  int // counts the items that have left the order
 }
@@ -189,7 +189,7 @@ func (f *fetcher) fetchItems(ctx context.Context, limit int) {
 				j.outdated = j.outdated || !sameTime(j.doc.GetUpdateTime(), e.doc.GetUpdateTime())
 			} else if finished, ok := f.finished[e.name]; !ok {
 				found = append(found, e.doc)
-				f.admit(&job{}, e)
+				f.addToBuffer(&job{}, e)
 			} else if !sameTime(finished.doc.GetUpdateTime(), e.doc.GetUpdateTime()) {
 				f.buffer.loadLater(e.name, 0) // this version may be from before or after the result's commit
 			}
@@ -281,14 +281,14 @@ func (f *fetcher) fetchNamed(ctx context.Context, now time.Time, limit int) {
 		for _, name := range names {
 			if e, ok := entries[name]; ok {
 				size += proto.Size(e.doc)
-				f.admitNamed(f.buffer.jobs[name], e)
+				f.addLoaded(f.buffer.jobs[name], e)
 			}
 		}
 		f.resize(len(entries), size)
 	})
 }
 
-func (f *fetcher) admitNamed(j *job, e entry) {
+func (f *fetcher) addLoaded(j *job, e entry) {
 	f.buffer.toLoad.Delete(j)
 	f.buffer.remove(j)
 	switch untilDue := e.due.Sub(e.readTime); {
@@ -302,11 +302,11 @@ func (f *fetcher) admitNamed(j *job, e entry) {
 		if j.rewrites > 0 && !j.sameVersion(e) {
 			j.rewrites = 0 // it changed while no handler ran, so a producer did it
 		}
-		f.admit(j, e)
+		f.addToBuffer(j, e)
 	}
 }
 
-func (f *fetcher) admit(j *job, e entry) {
+func (f *fetcher) addToBuffer(j *job, e entry) {
 	f.buffer.hold(j, e)
 	f.lastFound, f.empty = j.loaded, false
 	f.onLoaded(j)

@@ -13,8 +13,8 @@ import (
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
-// minCommitTime is the least time that a commit is given before it is taken to be stuck.
-const minCommitTime = 2 * time.Second
+// stuckAfter is the least time that a commit is given before it is taken to be stuck.
+const stuckAfter = 2 * time.Second
 
 var errLeaseLost = errors.New("another consumer took the lease")
 
@@ -35,7 +35,7 @@ type lease struct {
 func (l lease) store(ctx context.Context, next state) (lease, error) {
 	next.term, next.token, next.version = l.q.opts.Lease, ids.New(), formatVersion
 	// A write that hangs would cost the lease, so the first is cut short in time for another.
-	first, cancel := context.WithTimeout(ctx, max(next.term/3, minCommitTime))
+	first, cancel := context.WithTimeout(ctx, max(next.term/3, stuckAfter))
 	defer cancel()
 	for attempt, start := first, time.Now(); ; attempt = ctx {
 		write := wire.Set(l.shard.state, l.q.encodeState(next), wire.IfUnchanged(l.stored.updateTime))
@@ -118,7 +118,7 @@ func (h *handOver) underWay(now, oldest time.Time) bool {
 type leaseKeeper struct {
 	lease    lease
 	loop     *eventLoop
-	oldWaits bool // to be stored in the state
+	oldWaits bool // wait records of version 1 are still to be converted
 	urgent   bool // the state is to be written now, whether or not the lease needs it
 	renewing bool
 	renewed  time.Time // when the last write that succeeded was sent

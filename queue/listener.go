@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// unheardPoll is the longest wait between polls while no listener is working.
-	unheardPoll = 5 * time.Second
+	// pollWithoutListener is the longest wait between polls while no listener is working.
+	pollWithoutListener = 5 * time.Second
 	// relistenAfter is the wait before another try at a listener that was refused.
 	relistenAfter = time.Minute
 )
@@ -25,15 +25,15 @@ const (
 // A listener passes the snapshots of a Firestore listener to a select loop. That
 // loop also polls, so the queue works, if more slowly, where listeners do not.
 type listener struct {
-	news    chan news
+	updates chan listenerUpdate
 	broken  chan struct{} // signalled when pollInterval has become shorter
 	stop    func()
 	working atomic.Bool
 	maxPoll time.Duration
 }
 
-// news is one snapshot.
-type news struct {
+// A listenerUpdate is what the queue needs of one of a listener's snapshots.
+type listenerUpdate struct {
 	docs     []*pb.Document
 	removed  bool // the snapshot before this one had more documents
 	readTime time.Time
@@ -42,7 +42,7 @@ type news struct {
 func (c *consumer) listen(ctx context.Context, follow func(context.Context) iter.Seq2[listen.Snapshot, error]) *listener {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
-	l := &listener{news: make(chan news), broken: make(chan struct{}, 1), maxPoll: c.q.opts.MaxPoll, stop: func() { cancel(); <-done }}
+	l := &listener{updates: make(chan listenerUpdate), broken: make(chan struct{}, 1), maxPoll: c.q.opts.MaxPoll, stop: func() { cancel(); <-done }}
 	go func() {
 		defer close(done)
 		for ctx.Err() == nil {
@@ -65,7 +65,7 @@ func (l *listener) relay(ctx context.Context, snapshots iter.Seq2[listen.Snapsho
 		}
 		l.working.Store(true)
 		select {
-		case l.news <- news{slices.Collect(maps.Values(snapshot.Docs)), len(snapshot.Docs) < before, snapshot.ReadTime}:
+		case l.updates <- listenerUpdate{slices.Collect(maps.Values(snapshot.Docs)), len(snapshot.Docs) < before, snapshot.ReadTime}:
 			before = len(snapshot.Docs)
 		case <-ctx.Done():
 		}
@@ -78,5 +78,5 @@ func (l *listener) pollInterval() time.Duration {
 	if l.working.Load() {
 		return l.maxPoll
 	}
-	return min(l.maxPoll, unheardPoll)
+	return min(l.maxPoll, pollWithoutListener)
 }

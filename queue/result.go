@@ -7,7 +7,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 )
 
-// An outcome is what is to be done with an item.
+// An outcome is the change that a commit is to make to an item.
 type outcome int
 
 const (
@@ -22,14 +22,14 @@ const (
 
 func (o outcome) waits() bool { return o == retried || o == snoozed || o == starting || o == putBack }
 
-// A verdict is what became of a result.
+// A verdict says whether a result was committed, and if not, why not.
 type verdict int
 
 const (
-	stored    verdict = iota
-	vanished          // the item was deleted first
-	rewritten         // the item was changed first
-	skipped           // the item was changed or deleted before its handler could start
+	stored    verdict = iota // it was committed
+	vanished                 // the item was deleted first
+	rewritten                // the item was changed first
+	skipped                  // the item was changed or deleted before its handler could start
 )
 
 // A result is an outcome with all that its commit needs. One goroutine at a time owns it.
@@ -41,8 +41,8 @@ type result struct {
 	cause    error     // of a failure
 
 	packed bool // the dead letter did not fit in its readable form
-	// dueFixed is set once due has been worked out. It then stays, since it is how a
-	// commit whose reply was lost is recognised.
+	// dueFixed is set once due has been worked out from wakeAt. due must not change after
+	// that: finding it in the wait record proves that a commit with a lost reply applied.
 	dueFixed bool
 	// final is set if the item becomes a dead letter in whichever version is stored.
 	final bool
@@ -77,8 +77,8 @@ type retryPolicy struct {
 	report      func(error)
 }
 
-// judge returns the result of an attempt at e that ended with err, which may be nil.
-func (p *retryPolicy) judge(e entry, attached attachments, err error) *result {
+// resultOf returns the result of an attempt at e that ended with err, which may be nil.
+func (p *retryPolicy) resultOf(e entry, attached attachments, err error) *result {
 	r := &result{entry: e, outcome: handled}
 	r.crashes = 0
 	if delay, ok := errors.AsType[snooze](err); ok {
@@ -113,8 +113,11 @@ func (p *retryPolicy) nextAttempt(failures int) time.Time {
 	return time.Now().Add(max(0, p.q.opts.Backoff(failures)))
 }
 
-// assumeCrash returns the result that stands unless the next attempt at e replaces it.
-// An item's first crash becomes a failure only with its second, when it has run alone.
+// assumeCrash returns the result to store before a suspect starts. If the process
+// survives, the handler's real result replaces it.
+//
+// During its first recorded crash the item ran beside others, and may have been innocent.
+// So that crash counts as a failure only once there is a second, which it had alone.
 func (p *retryPolicy) assumeCrash(e entry) *result {
 	if e.crashes++; e.crashes == 2 {
 		e.failures += 2

@@ -16,8 +16,8 @@ const (
 	sweepDelayPerDeleted = time.Millisecond
 	maxSweepDelay        = 15 * time.Minute
 
-	// kindMemory is the number of items after which a kind of order value that none
-	// of them had is taken to have stopped coming.
+	// kindMemory is how long the scanner expects more order values of some kind: until
+	// this many items have come without one.
 	kindMemory = 100
 
 	// Going back reads the items in the buffer again, and they are billed again. So each
@@ -36,10 +36,10 @@ type span struct{ from, to *pb.Cursor }
 
 // A scanner decides which span of a shard to read next.
 //
-// It reads forward from its head, so it steps over no item that it has deleted.
-// But items also turn up behind the head. For those that are a little late it
-// reads each stretch twice more, a Lag apart, and for the rest it sweeps from the
-// very beginning now and then.
+// It reads forward from a position, its head, so that the server need not step over
+// the items that were deleted before it. But items also turn up behind the head. To find
+// those that are a little late, it rechecks: it reads each stretch twice more,
+// Options.Lag apart. To find the rest, it sweeps: it reads from the very beginning.
 //
 // Once it has read to the end, the head goes back to where new items are
 // expected, which is after the item that was found last. If order values of

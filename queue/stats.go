@@ -1,6 +1,16 @@
 package queue
 
-import "sync"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+)
 
 // Stats says what one call of [Queue.Drain] or [Queue.Run] did.
 type Stats struct {
@@ -30,28 +40,28 @@ type Stats struct {
 	LeasesLost int
 }
 
-// A tally is the Stats that a consumer's shards share.
-type tally struct {
+// counters hold a consumer's Stats, which all of its shards add to.
+type counters struct {
 	onOutcome func(name string) // for the metrics
 
-	mu     sync.Mutex
-	stats  Stats
-	audits map[int]audit // the latest of each shard
+	mu        sync.Mutex
+	stats     Stats
+	leftovers map[int]leftovers // the latest of each shard
 }
 
-func (t *tally) add(count func(*Stats)) {
+func (t *counters) add(count func(*Stats)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	count(&t.stats)
 }
 
-func (t *tally) snapshot() (stats Stats) {
+func (t *counters) snapshot() (stats Stats) {
 	t.add(func(s *Stats) { stats = *s })
 	return stats
 }
 
 // count adds a result that has its verdict.
-func (t *tally) count(r *result) {
+func (t *counters) count(r *result) {
 	var field *int
 	var name string
 	switch s := &t.stats; {
@@ -74,12 +84,86 @@ func (t *tally) count(r *result) {
 	t.onOutcome(name)
 }
 
-// setAudit replaces the latest audit of a shard, and returns the one before.
-func (t *tally) setAudit(s shard, a audit) (before audit) {
+// setLeftovers replaces what was last found in a shard, and returns what it replaces.
+func (t *counters) setLeftovers(s shard, a leftovers) (before leftovers) {
 	t.add(func(stats *Stats) {
-		before, t.audits[s.number] = t.audits[s.number], a
+		before, t.leftovers[s.number] = t.leftovers[s.number], a
 		stats.Unordered += a.unordered - before.unordered
 		stats.Orphaned += a.orphaned - before.orphaned
 	})
 	return before
+}
+
+const (
+	meterName = "github.com/firestorex/firestorex/queue"
+	// Gauges cost a [Queue.Status], so they are read anew only this often: while the
+	// consumer has work, and while it has had none.
+	busyGaugeAge = 30 * time.Second
+	idleGaugeAge = time.Hour
+)
+
+// startMetrics has the consumer's outcomes counted, and the queue's depth and age
+// observed, until stop is called.
+func (c *consumer) startMetrics() (stop func(), err error) {
+	meter := cmp.Or(c.q.opts.MeterProvider, otel.GetMeterProvider()).Meter(meterName)
+	outcomes, outcomesErr := meter.Int64Counter("firestorex.queue.outcomes",
+		metric.WithUnit("{attempt}"), metric.WithDescription("Attempts that have ended, by their outcome."))
+	depth, depthErr := meter.Int64ObservableGauge("firestorex.queue.depth",
+		metric.WithUnit("{job}"), metric.WithDescription("Jobs that are ready, scheduled or dead."))
+	age, ageErr := meter.Float64ObservableGauge("firestorex.queue.oldest_age",
+		metric.WithUnit("s"), metric.WithDescription("How long the job at the front has been ready."))
+	if err := errors.Join(outcomesErr, depthErr, ageErr); err != nil {
+		return nil, err
+	}
+
+	queue := attribute.String("db.collection.name", c.q.id())
+	byOutcome := map[string][]metric.AddOption{}
+	for _, name := range []string{"handled", "retried", "snoozed", "dead", "rewritten", "vanished"} {
+		byOutcome[name] = []metric.AddOption{metric.WithAttributes(queue, attribute.String("outcome", name))}
+	}
+	c.counters.onOutcome = func(name string) { outcomes.Add(context.Background(), 1, byOutcome[name]...) }
+
+	cache := &statusCache{c: c}
+	registration, err := meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		status, err := cache.get(ctx)
+		if err != nil {
+			return err
+		}
+		for state, n := range map[string]int64{"ready": status.Ready, "scheduled": status.Scheduled, "dead": status.Dead} {
+			o.ObserveInt64(depth, n, metric.WithAttributes(queue, attribute.String("state", state)))
+		}
+		o.ObserveFloat64(age, status.OldestAge.Seconds(), metric.WithAttributes(queue))
+		return nil
+	}, depth, age)
+	if err != nil {
+		return nil, err
+	}
+	return func() { _ = registration.Unregister() }, nil
+}
+
+// A statusCache keeps the reads for gauges in proportion to the consumer's work.
+type statusCache struct {
+	c *consumer
+
+	mu     sync.Mutex
+	status Status
+	read   time.Time
+	during overview // of the consumer, when status was read
+}
+
+func (s *statusCache) get(ctx context.Context) (Status, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now, maxAge := s.c.overview(), idleGaugeAge
+	if s.during.awake > 0 || now.wakings != s.during.wakings {
+		maxAge = busyGaugeAge
+	}
+	if time.Since(s.read) >= maxAge {
+		status, err := s.c.q.Status(ctx)
+		if err != nil {
+			return Status{}, err
+		}
+		s.status, s.read, s.during = status, time.Now(), now
+	}
+	return s.status, nil
 }

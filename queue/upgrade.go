@@ -18,7 +18,7 @@ import (
 // version 1 can write another. Each record goes in the commit that makes its
 // successor, so the work can stop and be taken up again at any point.
 func (q *Queue) convertOldWaits(ctx context.Context, s shard) error {
-	again := func(err error) bool { return refused(err) || errors.Is(err, firestorex.ErrOutcomeUnknown) }
+	again := func(err error) bool { return isRefusal(err) || errors.Is(err, firestorex.ErrOutcomeUnknown) }
 	for page, err := range q.own.Scan(ctx, path.Dir(s.oldWaits), selectAll(s.oldWaits), &core.ScanOptions{PageSize: batchWrites / 3}) {
 		if len(page.Docs) == 0 {
 			return err

@@ -23,11 +23,11 @@ import (
 const (
 	// idleUpkeep is how often a shard gets its upkeep when nothing asks for it.
 	idleUpkeep = time.Hour
-	// auditSample is how many documents of a shard are checked for orphaned subcollections.
-	auditSample = 25
-	// Each document that an audit has to count puts the next audit off by this much,
-	// so that many scheduled jobs cost no more than a few.
-	auditDelayPerCounted = 100 * time.Millisecond
+	// leftoverSample is how many documents of a shard are checked for orphaned subcollections.
+	leftoverSample = 25
+	// Each document that a search for leftovers has to count delays the next search by
+	// this much. So a queue with many scheduled jobs pays no more than one with few.
+	searchDelayPerCounted = 100 * time.Millisecond
 )
 
 // upkeep is a shard's housekeeping, which needs no lease. It deletes expired receipts,
@@ -44,20 +44,20 @@ type upkeep struct {
 	deleted []string // the last few items that the consumer deleted
 }
 
-// noteDeleted offers an item to the next audit.
+// noteDeleted has the next search look for subcollections under a deleted item.
 func (u *upkeep) noteDeleted(name string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.deleted = append(u.deleted[max(0, len(u.deleted)+1-auditSample):], name)
+	u.deleted = append(u.deleted[max(0, len(u.deleted)+1-leftoverSample):], name)
 }
 
-// inspect audits the shard as it was at a time, or as it is if that is zero.
-func (u *upkeep) inspect(ctx context.Context, at time.Time) (audit, error) {
+// search finds the leftovers of the shard as it was at a time, or as it is if that is zero.
+func (u *upkeep) search(ctx context.Context, at time.Time) (leftovers, error) {
 	u.mu.Lock()
 	deleted := u.deleted
 	u.deleted = nil
 	u.mu.Unlock()
-	return u.c.q.audit(ctx, u.shard, deleted, at)
+	return u.c.q.findLeftovers(ctx, u.shard, deleted, at)
 }
 
 func newUpkeep(c *consumer, s shard) *upkeep {
@@ -67,14 +67,14 @@ func newUpkeep(c *consumer, s shard) *upkeep {
 func (u *upkeep) request() { signal(u.requested) }
 
 // run does the upkeep for Run until ctx ends. Drain does each part once: it deletes
-// receipts beside its first work in the shard, and audits at its very end.
+// receipts beside its first work in the shard, and searches at its very end.
 func (u *upkeep) run(ctx context.Context) {
-	var nextAudit time.Time
+	var nextSearch time.Time
 	pace := rate.NewLimiter(rate.Every(u.c.q.opts.Sweep), 2)
 	for {
-		if time.Now().After(nextAudit) {
-			counted := u.audit(ctx).counted
-			nextAudit = time.Now().Add(time.Duration(counted) * auditDelayPerCounted)
+		if time.Now().After(nextSearch) {
+			counted := u.reportLeftovers(ctx).counted
+			nextSearch = time.Now().Add(time.Duration(counted) * searchDelayPerCounted)
 		}
 		select {
 		case <-u.requested:
@@ -96,16 +96,16 @@ func (u *upkeep) purge(ctx context.Context) {
 	}
 }
 
-// audit reports what has newly been left in the shard.
-func (u *upkeep) audit(ctx context.Context) audit {
-	a, err := u.inspect(ctx, time.Time{})
+// reportLeftovers searches the shard, and tells the user if there is more than last time.
+func (u *upkeep) reportLeftovers(ctx context.Context) leftovers {
+	a, err := u.search(ctx, time.Time{})
 	if err != nil {
 		if ctx.Err() == nil {
 			u.c.report(fmt.Errorf("looking for stray documents: %w", err))
 		}
 		return a
 	}
-	before := u.c.tally.setAudit(u.shard, a)
+	before := u.c.counters.setLeftovers(u.shard, a)
 	if a.unordered > before.unordered {
 		u.c.report(a.unorderedError())
 	}
@@ -115,8 +115,9 @@ func (u *upkeep) audit(ctx context.Context) audit {
 	return a
 }
 
-// An audit counts what a shard holds that no handler will see.
-type audit struct {
+// leftovers counts what a shard holds that no handler will see: documents without the
+// order field, and subcollections of items that are gone. They are reported, never deleted.
+type leftovers struct {
 	shard     int
 	orderBy   string
 	unordered int
@@ -124,22 +125,22 @@ type audit struct {
 	counted   int64 // the documents that had to be counted to tell
 }
 
-func (a audit) unorderedError() error {
+func (a leftovers) unorderedError() error {
 	if a.unordered == 0 {
 		return nil
 	}
 	return fmt.Errorf("%w %q: %d in shard %d", ErrUnordered, a.orderBy, a.unordered, a.shard)
 }
 
-func (a audit) orphanedError() error {
+func (a leftovers) orphanedError() error {
 	return fmt.Errorf("%w: at least %d in shard %d; bulk.DeleteDocument deletes all that is under a document", ErrOrphaned, a.orphaned, a.shard)
 }
 
-// audit looks at the first documents of a shard. If there are more, as when many jobs
+// findLeftovers looks at the first documents of a shard. If there are more, as when many jobs
 // wait, it also looks under the items that were deleted last.
-func (q *Queue) audit(ctx context.Context, s shard, deleted []string, at time.Time) (audit, error) {
-	a := audit{shard: s.number, orderBy: q.opts.OrderBy}
-	docs, err := q.listWithMissing(ctx, s.items, auditSample, q.orderOnly(), at)
+func (q *Queue) findLeftovers(ctx context.Context, s shard, deleted []string, at time.Time) (leftovers, error) {
+	a := leftovers{shard: s.number, orderBy: q.opts.OrderBy}
+	docs, err := q.listWithMissing(ctx, s.items, leftoverSample, q.orderOnly(), at)
 	if err != nil {
 		return a, err
 	}
@@ -151,13 +152,13 @@ func (q *Queue) audit(ctx context.Context, s shard, deleted []string, at time.Ti
 			lacksOrder = true
 		}
 	}
-	if len(docs) == auditSample && a.orphaned == 0 {
+	if len(docs) == leftoverSample && a.orphaned == 0 {
 		if a.orphaned, err = q.countOrphaned(ctx, deleted); err != nil {
 			return a, err
 		}
 	}
 	// Counting steps over the whole shard, and a sample of ready items gives no cause to.
-	if !lacksOrder && a.orphaned < auditSample {
+	if !lacksOrder && a.orphaned < leftoverSample {
 		return a, nil
 	}
 	if at.IsZero() {

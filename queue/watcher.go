@@ -31,12 +31,12 @@ type watcher struct {
 	upkeep *upkeep
 	waits  *backoff.ExponentialBackOff
 
-	// lastHeard is the server's time at the last look, or at the end of the last lease.
+	// lastHeard is the server's time when the shard was last read, or its lease given up.
 	// Others read it only while the watcher is idle.
 	lastHeard time.Time
 
-	idle bool         // guarded by the consumer's lock
-	wake chan finding // ends the idle wait of Drain
+	idle bool            // guarded by the consumer's lock
+	wake chan shardFront // ends the idle wait of Drain
 }
 
 func newWatcher(c *consumer, s shard) *watcher {
@@ -44,11 +44,11 @@ func newWatcher(c *consumer, s shard) *watcher {
 	if c.drain {
 		longest = min(longest, drainPoll)
 	}
-	return &watcher{c: c, q: c.q, shard: s, upkeep: newUpkeep(c, s), waits: growingWaits(longest), wake: make(chan finding, 1)}
+	return &watcher{c: c, q: c.q, shard: s, upkeep: newUpkeep(c, s), waits: growingWaits(longest), wake: make(chan shardFront, 1)}
 }
 
-// A finding is what a look at the front of a shard showed.
-type finding struct {
+// A shardFront is the next work that a shard had at one moment.
+type shardFront struct {
 	item       *pb.Document // the first ready item, or nil
 	record     *pb.Document // the wait record that is due first, or nil
 	readTime   time.Time
@@ -57,7 +57,7 @@ type finding struct {
 }
 
 // untilWork returns how long until there is something to do, which may be negative.
-func (f finding) untilWork() time.Duration {
+func (f shardFront) untilWork() time.Duration {
 	switch {
 	case f.item != nil:
 		return 0
@@ -68,23 +68,23 @@ func (f finding) untilWork() time.Duration {
 	}
 }
 
-func (f finding) hasWork() bool { return f.untilWork() <= 0 }
+func (f shardFront) hasWork() bool { return f.untilWork() <= 0 }
 
-func (f finding) hasDueRecord() bool {
+func (f shardFront) hasDueRecord() bool {
 	return f.record != nil && !decodeWait(f.record).due.After(f.readTime)
 }
 
 // start returns where a shard worker should begin to read, or nil if no item was found.
-func (f finding) start(q *Queue) *pb.Cursor {
+func (f shardFront) start(q *Queue) *pb.Cursor {
 	if f.item == nil {
 		return nil
 	}
 	return q.position(f.item, true)
 }
 
-// look reads the first ready item from a position on, and the first wait record.
-func (q *Queue) look(ctx context.Context, s shard, from *pb.Cursor, at time.Time) (finding, error) {
-	f := finding{wholeShard: from == nil}
+// readFront reads the first ready item from a position on, and the first wait record.
+func (q *Queue) readFront(ctx context.Context, s shard, from *pb.Cursor, at time.Time) (shardFront, error) {
+	f := shardFront{wholeShard: from == nil}
 	var g errgroup.Group
 	g.Go(func() (err error) {
 		sq := selectFrom(s.items, q.opts.OrderBy)
@@ -113,10 +113,10 @@ func (w *watcher) run(ctx context.Context) error {
 		defer upkeep.Wait()
 		defer stop()
 	}
-	var found finding
+	var found shardFront
 	for {
 		idle, err := w.step(ctx, found)
-		if found = (finding{}); idle && err == nil {
+		if found = (shardFront{}); idle && err == nil {
 			found, err = w.awaitWork(stale.Strong(ctx))
 		}
 		switch {
@@ -127,7 +127,7 @@ func (w *watcher) run(ctx context.Context) error {
 				w.c.report(err)
 			}
 			return ctx.Err()
-		case !w.c.survive(ctx, err):
+		case !w.c.canGoOnAfter(ctx, err):
 			return err
 		case err != nil:
 			_ = gax.Sleep(ctx, w.waits.NextBackOff())
@@ -137,7 +137,7 @@ func (w *watcher) run(ctx context.Context) error {
 
 // step serves the shard if it has work and its lease is free, and reports whether it
 // has nothing more to do. found is the work that ended an idle wait, if one just ended.
-func (w *watcher) step(ctx context.Context, found finding) (idle bool, err error) {
+func (w *watcher) step(ctx context.Context, found shardFront) (idle bool, err error) {
 	reads := stale.Strong(ctx)
 	st, paused, err := w.q.readStateAndPause(reads, w.shard)
 	if err != nil {
@@ -149,7 +149,7 @@ func (w *watcher) step(ctx context.Context, found finding) (idle bool, err error
 		if open && st.owner != "" {
 			from = nil // the item that ended the last holder may lie anywhere
 		}
-		if found, err = w.q.look(reads, w.shard, from, time.Time{}); err != nil || !found.hasWork() {
+		if found, err = w.q.readFront(reads, w.shard, from, time.Time{}); err != nil || !found.hasWork() {
 			w.lastHeard = found.readTime
 			return true, err
 		}
@@ -198,18 +198,18 @@ func (w *watcher) standBy(ctx context.Context, st state) error {
 }
 
 // awaitWork is the idle wait. It returns what it has found to do.
-func (w *watcher) awaitWork(ctx context.Context) (finding, error) {
+func (w *watcher) awaitWork(ctx context.Context) (shardFront, error) {
 	if w.c.drain {
 		w.c.setIdle(w, true) // whoever wakes the watcher takes this back
 		select {
 		case found := <-w.wake:
 			return found, nil
 		case <-ctx.Done():
-			return finding{}, ctx.Err()
+			return shardFront{}, ctx.Err()
 		}
 	}
 	if err := w.retireIfEmpty(ctx); err != nil {
-		return finding{}, err
+		return shardFront{}, err
 	}
 	w.c.setIdle(w, true)
 	defer w.c.setIdle(w, false)
@@ -219,30 +219,30 @@ func (w *watcher) awaitWork(ctx context.Context) (finding, error) {
 			onlyFirst(selectFrom(w.shard.items, w.q.opts.OrderBy)), onlyFirst(selectFrom(w.shard.waits, dueField)))
 	})
 	defer l.stop()
-	found := finding{seen: time.Now()}
+	found := shardFront{seen: time.Now()}
 	for !found.hasWork() {
 		select {
-		case news := <-l.news:
-			if found = w.findingOf(news); found.record == nil && !found.hasWork() && news.removed {
+		case update := <-l.updates:
+			if found = w.frontOf(update); found.record == nil && !found.hasWork() && update.removed {
 				if err := w.retireIfEmpty(ctx); err != nil {
-					return finding{}, err
+					return shardFront{}, err
 				}
 			}
 		case <-time.After(min(l.pollInterval(), found.untilWork()) - time.Since(found.seen)):
 			var err error
-			if found, err = w.q.look(ctx, w.shard, nil, time.Time{}); err != nil {
-				return finding{}, err
+			if found, err = w.q.readFront(ctx, w.shard, nil, time.Time{}); err != nil {
+				return shardFront{}, err
 			}
 		case <-l.broken:
 		case <-ctx.Done():
-			return finding{}, ctx.Err()
+			return shardFront{}, ctx.Err()
 		}
 	}
 	return found, nil
 }
 
-func (w *watcher) findingOf(n news) finding {
-	f := finding{readTime: n.readTime, seen: time.Now(), wholeShard: true}
+func (w *watcher) frontOf(n listenerUpdate) shardFront {
+	f := shardFront{readTime: n.readTime, seen: time.Now(), wholeShard: true}
 	for _, doc := range n.docs {
 		if path.Dir(doc.GetName()) == w.shard.items {
 			f.item = doc
@@ -263,7 +263,7 @@ func (w *watcher) retireIfEmpty(ctx context.Context) error {
 	if err != nil || doc != nil {
 		return err
 	}
-	w.upkeep.audit(ctx)
+	w.upkeep.reportLeftovers(ctx)
 	return errRetired
 }
 
@@ -275,8 +275,8 @@ func (w *watcher) awaitResume(ctx context.Context) error {
 	defer l.stop()
 	for {
 		select {
-		case news := <-l.news:
-			if len(news.docs) == 0 {
+		case update := <-l.updates:
+			if len(update.docs) == 0 {
 				return nil
 			}
 		case <-time.After(l.pollInterval()):

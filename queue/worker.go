@@ -14,8 +14,8 @@ import (
 	"github.com/firestorex/firestorex/stale"
 )
 
-// flushTime bounds the last commits of a shard worker that has been cancelled.
-const flushTime = 3 * time.Second
+// lastCommitsTimeout bounds the last commits of a shard worker that has been cancelled.
+const lastCommitsTimeout = 3 * time.Second
 
 // A shardWorker serves one shard for as long as its consumer holds the lease.
 //
@@ -52,14 +52,14 @@ type shardWorker struct {
 // newShardWorker returns the worker for a shard whose lease is open to c. stored has just
 // been read, together with the pause marker, and the queue was not paused. If found.item is
 // set, the worker starts there.
-func newShardWorker(c *consumer, s shard, u *upkeep, stored state, found finding) *shardWorker {
+func newShardWorker(c *consumer, s shard, u *upkeep, stored state, found shardFront) *shardWorker {
 	q := c.q
 	uncleanEnd := stored.owner != "" && stored.owner != c.id
 	w := &shardWorker{c: c, upkeep: u, loop: newEventLoop(), buffer: newBuffer(q.opts.FetchAhead), crashes: stored.crashes.inherit(uncleanEnd, q.opts.FetchAhead)}
 	w.keeper = &leaseKeeper{lease: lease{q, s, stored}, loop: w.loop, oldWaits: stored.oldWaits}
 	w.writer = &resultWriter{
 		q: q, policy: c.policy, singles: semaphore.NewWeighted(maxSingleCommits), background: w.loop.tasks.Go,
-		done: func(results []*result, err error) { w.loop.send(func() { w.settleAll(results, err) }) },
+		done: func(results []*result, err error) { w.loop.send(func() { w.finishAll(results, err) }) },
 	}
 	w.starter = &starter{
 		q: q, pool: c.pool, policy: c.policy, writer: w.writer, loop: w.loop, buffer: w.buffer,
@@ -74,7 +74,7 @@ func newShardWorker(c *consumer, s shard, u *upkeep, stored state, found finding
 		lastPauseCheck: time.Now(), pauseReadTime: stored.readTime,
 	}
 	if !found.hasDueRecord() && !stored.oldWaits {
-		w.fetcher.due.advance(core.Page{}, found.readTime, q.opts.Lag) // the look has done the first pass
+		w.fetcher.due.advance(core.Page{}, found.readTime, q.opts.Lag) // found already shows that none is due
 	}
 	if c.drain {
 		w.lastCommit = time.Now() // or else the first result would have a commit to itself
@@ -84,8 +84,11 @@ func newShardWorker(c *consumer, s shard, u *upkeep, stored state, found finding
 
 // run takes the lease, serves the shard and gives the lease up.
 //
-// Taking the lease is simply its first renewal. Reading can start beside that: if
-// it succeeds, no other consumer has held the shard since the state was read.
+// Taking the lease is simply its first renewal. Items can be read while that write is
+// under way: if it succeeds, no other consumer has held the shard since the state was read.
+//
+// It works under three contexts, which end in turn once ctx has: reads at once, handlers
+// (work) after Options.Grace, and writes when the last results have had time to commit.
 func (w *shardWorker) run(ctx context.Context) error {
 	reads, stopReads := context.WithCancel(stale.Strong(ctx))
 	work, stopWork := context.WithCancel(context.WithoutCancel(ctx))
@@ -96,7 +99,7 @@ func (w *shardWorker) run(ctx context.Context) error {
 	defer stopWork()
 	defer stopWrites()
 	defer cancelAfter(ctx, w.c.q.opts.Grace, stopWork)()
-	defer cancelAfter(work, abandonAfter+flushTime, stopWrites)()
+	defer cancelAfter(work, abandonAfter+lastCommitsTimeout, stopWrites)()
 
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
@@ -182,14 +185,14 @@ func (w *shardWorker) end(ctx context.Context) error {
 	switch {
 	case !w.keeper.taken():
 	case lost:
-		w.c.tally.add(func(s *Stats) { s.LeasesLost++ })
+		w.c.counters.add(func(s *Stats) { s.LeasesLost++ })
 		w.c.report(fmt.Errorf("shard %d: %w", w.keeper.lease.shard.number, w.err))
 	case !w.aborted:
 		next := w.keeper.next("", w.c.id, w.fetcher.checkpoint())
 		if next.crashes = w.crashes; w.exhausted {
 			next.wantedBy, next.crashes = "", crashNotes{}
 		}
-		ctx, cancel := context.WithTimeout(ctx, flushTime)
+		ctx, cancel := context.WithTimeout(ctx, lastCommitsTimeout)
 		defer cancel()
 		var err error
 		if w.keeper.lease, err = w.keeper.lease.store(ctx, next); err != nil && !errors.Is(err, errLeaseLost) {
@@ -260,7 +263,7 @@ func (w *shardWorker) commitIfDue(ctx context.Context, now time.Time) time.Durat
 }
 
 func (w *shardWorker) swept() {
-	w.c.tally.add(func(s *Stats) { s.Sweeps++ })
+	w.c.counters.add(func(s *Stats) { s.Sweeps++ })
 	w.upkeep.request()
 }
 
@@ -291,7 +294,7 @@ func (w *shardWorker) handlerEnded(j *job, r *result, decided bool) {
 		delete(w.crashes.suspects, fingerprint(j.entry))
 	}
 	if decided {
-		w.settle(r)
+		w.finish(r)
 	} else {
 		w.save(r)
 	}
@@ -302,28 +305,28 @@ func (w *shardWorker) save(r *result) {
 	w.batcher.add(r)
 }
 
-func (w *shardWorker) settleAll(results []*result, err error) {
+func (w *shardWorker) finishAll(results []*result, err error) {
 	if err != nil {
 		w.abort(err)
 		return
 	}
 	w.unsaved -= len(results)
 	for _, r := range results {
-		w.settle(r)
+		w.finish(r)
 	}
 }
 
-// settle lets go of a job whose result has its verdict, and has its item read
+// finish lets go of a job whose result has its verdict, and has its item read
 // again if there is reason to.
-func (w *shardWorker) settle(r *result) {
+func (w *shardWorker) finish(r *result) {
 	j := w.buffer.jobs[r.name]
 	w.buffer.remove(j)
-	w.suspects.settled(j)
+	w.suspects.finished(j)
 	if r.verdict == rewritten {
 		w.handleAgain(j, r)
 		return
 	}
-	w.c.tally.count(r)
+	w.c.counters.count(r)
 	w.fetcher.forget(j.entry)
 	if r.outcome == handled || r.outcome == dead {
 		w.upkeep.noteDeleted(r.name)
@@ -356,7 +359,7 @@ func (w *shardWorker) handleAgain(j *job, r *result) {
 		w.save(last)
 		return
 	}
-	w.c.tally.count(r)
+	w.c.counters.count(r)
 	again := w.buffer.loadLater(r.name, max(time.Since(j.loaded), batchInterval)/16<<(j.rewrites-1))
 	again.rewrites, again.failures, again.ordered = j.rewrites, r.failures, true
 	again.doc = &pb.Document{CreateTime: r.current.doc.GetCreateTime(), UpdateTime: r.current.doc.GetUpdateTime()}

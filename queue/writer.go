@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/internal/companion"
@@ -22,6 +23,75 @@ import (
 	"github.com/firestorex/firestorex/internal/transport/rpc"
 	"github.com/firestorex/firestorex/internal/wire"
 )
+
+const (
+	// One item's writes can pass these limits, in a commit of their own.
+	batchWrites = 500
+	batchBytes  = 2 << 20
+	// batchInterval is the least time between two commits that could wait for more results.
+	batchInterval = 100 * time.Millisecond
+)
+
+// A batcher holds results, oldest first, and cuts them into commits.
+type batcher struct {
+	results []weighed
+	total   weight
+	overdue bool // some of the results missed the last commit
+}
+
+type weight struct{ writes, bytes int }
+
+type weighed struct {
+	*result
+	weight
+}
+
+func (b *batcher) add(r *result) {
+	w := weight{writes: 1 + len(r.attached.writes), bytes: len(r.name)}
+	for _, write := range r.attached.writes {
+		w.bytes += proto.Size(write)
+	}
+	if r.outcome != handled || r.record != nil {
+		w.writes++
+	}
+	if r.outcome == dead {
+		w.bytes += proto.Size(r.doc) + maxErrorBytes
+	}
+	b.results = append(b.results, weighed{r, w})
+	b.total = weight{b.total.writes + w.writes, b.total.bytes + w.bytes}
+}
+
+// urgent reports whether nothing is to be gained by waiting for more results.
+func (b *batcher) urgent() bool {
+	return b.overdue || b.total.writes >= batchWrites || b.total.bytes >= batchBytes
+}
+
+// take returns the oldest results that can share a commit.
+func (b *batcher) take() (batch []*result) {
+	var taken weight
+	written := map[string]bool{}
+	// Whether a precondition sees the earlier writes of its own commit is not
+	// documented. If it did not, two items could both win the same version.
+	contends := func(w *pb.Write) bool {
+		only := w.GetCurrentDocument()
+		return only != nil && !only.GetExists() && written[wire.Target(w)]
+	}
+	for _, r := range b.results {
+		next := weight{taken.writes + r.writes, taken.bytes + r.bytes}
+		fits := next.writes <= batchWrites && next.bytes <= batchBytes
+		if len(batch) > 0 && !fits || written[r.name] || slices.ContainsFunc(r.attached.writes, contends) {
+			break
+		}
+		batch, taken, written[r.name] = append(batch, r.result), next, true
+		for _, w := range r.attached.writes {
+			written[wire.Target(w)] = true
+		}
+	}
+	b.results = slices.Delete(b.results, 0, len(batch))
+	b.total = weight{b.total.writes - taken.writes, b.total.bytes - taken.bytes}
+	b.overdue = len(b.results) > 0
+	return batch
+}
 
 // maxSingleCommits is how many results a shard worker commits on their own at once,
 // not counting those that have proved to be blocked.
@@ -53,7 +123,7 @@ type resultWriter struct {
 // result goes on by itself in the background, and the next batch need not wait.
 func (w *resultWriter) storeBatch(ctx context.Context, batch []*result) {
 	send := func(part []*result) error {
-		start, limit := time.Now(), max(minCommitTime, 4*time.Duration(max(w.roundTrip.Load(), w.batchTime.Load())))
+		start, limit := time.Now(), max(stuckAfter, 4*time.Duration(max(w.roundTrip.Load(), w.batchTime.Load())))
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		err := w.send(ctx, part)
@@ -63,7 +133,7 @@ func (w *resultWriter) storeBatch(ctx context.Context, batch []*result) {
 		return err
 	}
 	finish := func(part []*result, err error) {
-		if err == nil || ctx.Err() != nil || !refused(err) && !outage(err) {
+		if err == nil || ctx.Err() != nil || !isRefusal(err) && !isOutage(err) {
 			w.done(part, err)
 			return
 		}
@@ -73,7 +143,7 @@ func (w *resultWriter) storeBatch(ctx context.Context, batch []*result) {
 	}
 
 	err := send(batch)
-	if !refused(err) || len(batch) == 1 {
+	if !isRefusal(err) || len(batch) == 1 {
 		finish(batch, err)
 		return
 	}
@@ -92,7 +162,7 @@ func (w *resultWriter) storeBatch(ctx context.Context, batch []*result) {
 		}
 	}
 	if w.done(decided, nil); len(rest) > 0 {
-		retry.Isolate(rest, refused, send, finish)
+		retry.Isolate(rest, isRefusal, send, finish)
 	}
 }
 
@@ -101,7 +171,7 @@ func (w *resultWriter) storeSingle(ctx context.Context, r *result) {
 	if err == nil {
 		// A commit that is blocked gives up its place, or enough of them would block the rest.
 		release := sync.OnceFunc(func() { w.singles.Release(1) })
-		blocked := time.AfterFunc(minCommitTime, func() {
+		blocked := time.AfterFunc(stuckAfter, func() {
 			w.batchTime.Store(0)
 			release()
 		})
@@ -120,7 +190,7 @@ func (w *resultWriter) store(ctx context.Context, r *result) error {
 			return err
 		}
 		unknown := errors.Is(err, firestorex.ErrOutcomeUnknown)
-		if unknown || refused(err) {
+		if unknown || isRefusal(err) {
 			current, readErr := w.q.loadOne(ctx, r.name, time.Time{})
 			if readErr != nil {
 				return readErr
@@ -142,17 +212,17 @@ func (w *resultWriter) store(ctx context.Context, r *result) error {
 			}
 		}
 
-		blocked := outage(err) && !retry.Overloaded(err) && !retry.WasUnsent(err)
+		blocked := isOutage(err) && !retry.Overloaded(err) && !retry.WasUnsent(err)
 		switch {
 		case unknown && time.Since(start) < w.q.own.Timeout():
-		case len(r.attached.writes) > 0 && (refused(err) || blocked):
+		case len(r.attached.writes) > 0 && (isRefusal(err) || blocked):
 			w.policy.fail(r, fmt.Errorf("an attached write was refused: %w", redact.WithoutIDs(err, rpc.Targets(r.attached.writes)...)))
 			start = time.Now()
 		case status.Code(err) == codes.Aborted:
 			// A transaction holds the item itself. Only this result waits for it.
 		case retry.Rejected(err) && r.outcome.waits():
 			w.policy.giveUp(r, fmt.Errorf("the item's wait could not be stored: %w", errors.Join(r.cause, err)))
-		case refused(err) && r.outcome == dead && !r.packed:
+		case isRefusal(err) && r.outcome == dead && !r.packed:
 			r.packed = true
 		default:
 			return err
