@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
-	"fmt"
 )
 
 // A derived ID begins with a hash, which decides its place in the collection.
@@ -21,7 +20,10 @@ const (
 // MaxKeyLen is the length in bytes of the longest key that [Scatter] accepts.
 const MaxKeyLen = (MaxLen - scatterPrefixLen) * 3 / 4
 
-const errEmptyKey = invalid("a key must not be empty")
+var (
+	errEmptyKey     = invalid("a key must not be empty")
+	errNotScattered = invalid("the ID was not made by Scatter")
+)
 
 // Scatter returns the ID for key, which may be any 1 to [MaxKeyLen] bytes.
 // Neighbouring keys get IDs that lie far apart, and no two keys share one. The
@@ -33,7 +35,7 @@ func Scatter(key string) (string, error) {
 		return "", errEmptyKey
 	}
 	if len(key) > MaxKeyLen {
-		return "", invalid(fmt.Sprintf("a key must be at most %d bytes long, and this one has %d; Keyed takes any length", MaxKeyLen, len(key)))
+		return "", invalid("a key must be at most %d bytes long, and this one has %d; Keyed takes any length", MaxKeyLen, len(key))
 	}
 	sum := sha256.Sum256([]byte(key))
 	id := append(base62Words(sum[:8]), '-', version, '-')
@@ -43,12 +45,11 @@ func Scatter(key string) (string, error) {
 // Unscatter returns the key from which [Scatter] made id. It fails for any
 // other string.
 func Unscatter(id string) (string, error) {
-	const errNotScattered = invalid("the ID was not made by Scatter")
 	if len(id) <= scatterPrefixLen || len(id) > MaxLen || id[wordLen] != '-' || id[wordLen+2] != '-' {
 		return "", errNotScattered
 	}
 	if v := id[wordLen+1]; v > version && v <= '9' {
-		return "", invalid(fmt.Sprintf("the ID has format version %c, which is newer than this release can read", v))
+		return "", invalid("the ID has format version %c, which is newer than this release can read", v)
 	}
 	key, err := base64.RawURLEncoding.DecodeString(id[scatterPrefixLen:])
 	if err != nil {
@@ -69,7 +70,7 @@ func Unscatter(id string) (string, error) {
 // their case and Unicode form first.
 func Keyed(secret []byte, key string) (string, error) {
 	if len(secret) < minSecret {
-		return "", invalid(fmt.Sprintf("a secret must be at least %d bytes long, and this one has %d", minSecret, len(secret)))
+		return "", invalid("a secret must be at least %d bytes long, and this one has %d", minSecret, len(secret))
 	}
 	if key == "" {
 		return "", errEmptyKey

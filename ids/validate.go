@@ -2,13 +2,11 @@ package ids
 
 import (
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"github.com/firestorex/firestorex/internal/errs"
 )
 
 // MaxLen is the length in bytes of the longest ID that Firestore accepts.
@@ -29,7 +27,7 @@ func Validate(id string) error {
 	case id == "":
 		return invalid("an ID must not be empty")
 	case len(id) > MaxLen:
-		return invalid(fmt.Sprintf("an ID must be at most %d bytes long, and this one has %d", MaxLen, len(id)))
+		return invalid("an ID must be at most %d bytes long, and this one has %d", MaxLen, len(id))
 	case !utf8.ValidString(id):
 		return invalid("an ID must be valid UTF-8")
 	case strings.Contains(id, "/"):
@@ -55,9 +53,7 @@ func IsNumeric(id string) bool {
 	return err == nil && strconv.FormatInt(n, 10) == digits
 }
 
-// invalid is an error that matches [ErrInvalid] and has the code INVALID_ARGUMENT.
-type invalid string
-
-func (e invalid) Error() string              { return "ids: " + string(e) }
-func (e invalid) Unwrap() error              { return ErrInvalid }
-func (e invalid) GRPCStatus() *status.Status { return status.New(codes.InvalidArgument, e.Error()) }
+// invalid returns an error that matches [ErrInvalid] and has the code INVALID_ARGUMENT.
+func invalid(format string, args ...any) error {
+	return errs.Also(errs.Invalid("ids: "+format, args...), ErrInvalid)
+}

@@ -102,11 +102,8 @@ func (c *Client) Timeout() time.Duration { return c.transport.Policy.Timeout() }
 // Closed returns a channel that is closed when the client is.
 func (c *Client) Closed() <-chan struct{} { return c.transport.Policy.Closed() }
 
-// Ramp returns the pacer of bulk writes that all collections with this ID share.
-func (c *Client) Ramp(collectionID string) Pacer { return c.transport.Ramps.Of(collectionID) }
-
-// A Pacer holds one collection's bulk writes to a rate.
-type Pacer = *ramp.Limiter
+// Ramp returns the limiter of bulk writes that all collections with this ID share.
+func (c *Client) Ramp(collectionID string) *ramp.Limiter { return c.transport.Ramps.Of(collectionID) }
 
 // Caller tells who the server will take the caller under ctx to be. Two callers
 // may share an RPC or a cached result only if both report true and the same

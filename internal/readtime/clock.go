@@ -74,8 +74,8 @@ func (c *Clock) Saw(t time.Time) {
 	}
 }
 
-// Now returns the server's time, or false if no recent reply has told it. It errs
-// early, so a read at that time is never in the future.
+// Now returns the server's time, or false if no recent reply has told it. The
+// estimate is never ahead, so a read at that time is never in the future.
 func (c *Clock) Now() (time.Time, bool) {
 	m := c.Mark()
 	return m.estimate, !m.estimate.IsZero()
@@ -113,8 +113,8 @@ func (c *Clock) Mark() Moment {
 // monotonic one stops while a machine sleeps, and the wall clock can be set back.
 func longest(a, b time.Time) time.Duration { return max(b.Sub(a), b.Round(0).Sub(a.Round(0))) }
 
-// Before returns a server time that whatever was sent after m commits after. The
-// clock must have had a reply, before m or since.
+// Before returns a server time that lies before m, so any write that was sent after m
+// has a later commit time. The clock must have had a reply, before m or since.
 func (c *Clock) Before(m Moment) time.Time {
 	estimate := m.estimate
 	if estimate.IsZero() {

@@ -95,7 +95,7 @@ type repeatedWrite struct {
 }
 
 // auditRepeats allows only the repeat that no client can prevent. The emulator goes on with
-// a request whose connection has broken, and may apply it after the client has looked for it.
+// a request whose connection has broken, and may apply it after the client's next attempt.
 func auditRepeats(s schedule, books *ledger, resets []time.Time) {
 	for _, r := range books.repeats {
 		acrossReset := slices.ContainsFunc(resets, func(at time.Time) bool { return at.After(r.Began) && at.Before(r.Ended) })

@@ -24,8 +24,8 @@ import (
 
 func TestCallersRideOutAnOutageTogether(t *testing.T) {
 	t.Parallel()
-	for i := range time.Duration(3) {
-		length := 5*time.Second + 2*i*roundTrip // which puts its end at another point between two retries
+	for _, extra := range []time.Duration{0, 2 * roundTrip, 4 * roundTrip} {
+		length := 5*time.Second + extra // which puts its end at another point between two retries
 		t.Run(length.String(), func(t *testing.T) {
 			onFakeClock(t, firestorex.Config{}, func(r *rig) {
 				refs := r.seed(100)

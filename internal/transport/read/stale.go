@@ -3,14 +3,15 @@ package read
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/readtime"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/transport/rpc"
@@ -60,7 +61,7 @@ func (p *Pinner) Now(ctx context.Context, c rpc.Call) (time.Time, error) {
 	}
 	now, ok := p.clock.Now()
 	if !ok {
-		return now, errors.New("firestorex: the server's reply did not tell its time")
+		return now, errs.Errorf(codes.Internal, "firestorex: the server's reply did not tell its time")
 	}
 	return now, nil
 }

@@ -20,10 +20,10 @@ const (
 	// firstReadGrace is how long a first read goes on after its caller has left. Only
 	// its reply can tell us the ID to roll back, and it may first wait 20 s for a lock.
 	firstReadGrace = 25 * time.Second
-	// synchronousGrace takes its place where the caller has to wait for it.
+	// synchronousGrace applies instead on a client whose caller has to wait for the read.
 	synchronousGrace = time.Second
-	// silentGrace takes its place on a silent connection, which may only be paused. It is
-	// the longest that a transaction can live, and so hold up the attempts after it.
+	// silentGrace applies instead on a silent connection, which may only be paused. It is
+	// the longest that a transaction can hold its locks.
 	silentGrace = 270 * time.Second
 )
 

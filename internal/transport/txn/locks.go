@@ -38,7 +38,7 @@ type localLocks struct {
 	mu        sync.Mutex
 	byName    map[string]*localLock
 	contended *simplelru.LRU[string, contention] // nil until there is a conflict
-	exposed   map[*holder][]string               // waiting holders that hold server locks, and on what
+	hasRead   map[*holder][]string               // for each waiting holder that has locks on the server, what it has read
 }
 
 type contention struct {
@@ -56,13 +56,13 @@ type localLock struct {
 
 // A holder is an attempt as the local locks see it. Apart from busy, localLocks.mu guards it.
 type holder struct {
-	busy     sync.Mutex // an attempt waits for one lock at a time
-	writes   []string   // what it or an earlier attempt has tried to write after reading, sorted
-	held     []*localLock
-	awaited  *localLock
-	woken    chan struct{}
-	doomed   bool // another is committing a write to what it has read
-	released bool
+	busy        sync.Mutex // an attempt waits for one lock at a time
+	writes      []string   // what it or an earlier attempt has tried to write after reading, sorted
+	held        []*localLock
+	awaited     *localLock
+	woken       chan struct{}
+	mustGiveWay bool // another is committing a write to what it has read
+	released    bool
 }
 
 func (ls *localLocks) isContended(name string) bool {
@@ -104,7 +104,7 @@ func (ls *localLocks) markContended(names []string) {
 func (ls *localLocks) mark(names ...string) {
 	if ls.contended == nil {
 		ls.contended, _ = simplelru.NewLRU[string, contention](maxContended, nil)
-		ls.exposed = map[*holder][]string{}
+		ls.hasRead = map[*holder][]string{}
 	}
 	for _, name := range names {
 		c, _ := ls.contended.Peek(name)
@@ -129,11 +129,11 @@ func (ls *localLocks) take(ctx context.Context, policy *retry.Policy, h *holder,
 		return false
 	}
 	if len(read) > 0 {
-		ls.exposed[h] = read
-		defer delete(ls.exposed, h)
+		ls.hasRead[h] = read
+		defer delete(ls.hasRead, h)
 	}
 	woken := make(chan struct{})
-	h.awaited, h.woken, h.doomed, l.queue = l, woken, false, append(l.queue, h)
+	h.awaited, h.woken, h.mustGiveWay, l.queue = l, woken, false, append(l.queue, h)
 	for h.awaited == l && ctx.Err() == nil && policy.TimeOutsideOutage(l.since) < lockTimeout {
 		timeout := time.After(lockTimeout - policy.TimeOutsideOutage(l.since))
 		ls.mu.Unlock()
@@ -145,7 +145,7 @@ func (ls *localLocks) take(ctx context.Context, policy *retry.Policy, h *holder,
 		ls.mu.Lock()
 	}
 	h.leaveQueue()
-	return !h.doomed
+	return !h.mustGiveWay
 }
 
 func (ls *localLocks) add(name string) *localLock {
@@ -190,9 +190,9 @@ func (ls *localLocks) beginCommit(h *holder, names []string, mayGiveWay bool) bo
 		}
 	}
 	// The commit waits on the server for those who have read what it writes, so they must not wait here.
-	for other, read := range ls.exposed {
+	for other, read := range ls.hasRead {
 		if other != h && slices.ContainsFunc(names, func(name string) bool { return inSet(read, name) }) {
-			other.doomed = true
+			other.mustGiveWay = true
 			other.leaveQueue()
 		}
 	}

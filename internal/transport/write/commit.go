@@ -139,7 +139,7 @@ func (w *Writer) settle(ctx context.Context, c rpc.Call, d *delivery, cause erro
 	case retry.Expired(ctx) || retry.TimedOut(cause) || !d.mayResend() && d.fresh == "":
 		f.unclear = cause
 	default:
-		if f = w.look(ctx, c, d)[0]; !d.shutsOut(cause) || d.hasID && f.sampled {
+		if f = w.look(ctx, c, d)[0]; !d.alsoRefusesEarlierAttempts(cause) || d.hasID && f.sampled {
 			f.unclear = cause
 		}
 		if f.applied == nil && d.fresh != "" && len(d.writes) == 1 && status.Code(cause) == codes.AlreadyExists {

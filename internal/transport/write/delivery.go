@@ -63,7 +63,7 @@ func (d *delivery) failed(err error, sent readtime.Moment, clock *readtime.Clock
 		}
 		d.doubt, d.lost, d.unchecked = err, clock.Mark(), true
 		// An attempt that timed out here was not answered, and may yet be served.
-		if !d.mayResend() || retry.TimedOut(err) && !d.fenced() {
+		if !d.mayResend() || retry.TimedOut(err) && !d.appliesOnlyOnce() {
 			return false, err
 		}
 	}
@@ -78,7 +78,7 @@ func (d *delivery) failed(err error, sent readtime.Moment, clock *readtime.Clock
 // The writes are guarded only until that has failed once, or they would never get through
 // to a busy document. The attempt that failed had queued for the same locks by then.
 func (d *delivery) guard(now State) {
-	if d.guarded = nil; d.guardFailed || d.fenced() || d.fresh != "" {
+	if d.guarded = nil; d.guardFailed || d.appliesOnlyOnce() || d.fresh != "" {
 		return
 	}
 	seen := map[string]bool{}
@@ -102,18 +102,18 @@ func refusesPrecondition(err error) bool {
 	return code == codes.AlreadyExists || code == codes.NotFound || code == codes.FailedPrecondition
 }
 
-// fenced reports whether the server itself lets only one attempt apply.
-func (d *delivery) fenced() bool { return d.hasID || d.receipt != "" }
+// appliesOnlyOnce reports whether the server itself lets no more than one attempt apply.
+func (d *delivery) appliesOnlyOnce() bool { return d.hasID || d.receipt != "" }
 
 // mayResend reports whether the writes may be sent again after a lost reply at all.
-func (d *delivery) mayResend() bool { return d.fenced() || !countsTwice(d.writes) }
+func (d *delivery) mayResend() bool { return d.appliesOnlyOnce() || !countsTwice(d.writes) }
 
 // mustLook reports whether the history has to be read before the next attempt.
-func (d *delivery) mustLook() bool { return d.unchecked && !d.fenced() }
+func (d *delivery) mustLook() bool { return d.unchecked && !d.appliesOnlyOnce() }
 
-// shutsOut reports whether cause, the answer to a later attempt, would also be the
-// answer to an earlier one that is still on its way.
-func (d *delivery) shutsOut(cause error) bool {
+// alsoRefusesEarlierAttempts reports whether cause, the answer to the latest attempt,
+// would also be the answer to an earlier one that is still on its way.
+func (d *delivery) alsoRefusesEarlierAttempts(cause error) bool {
 	if retry.TransactionClosed(cause) {
 		return false // it may be closed because the earlier attempt is being served
 	}

@@ -17,9 +17,10 @@ type search struct {
 	names  []string
 	byName map[string][]*pb.Write // unpacked, in the order in which they apply
 
-	// No attempt that is still in doubt can have applied by since, and the first had
-	// certainly been sent by sentBy. Both are server times.
-	since, sentBy time.Time
+	// since is a server time at which the writes had certainly not applied.
+	since time.Time
+	// sentBy is a server time at which their first attempt had certainly been sent.
+	sentBy time.Time
 
 	found     *applied
 	ambiguous bool   // a state looks like the writes' result, but could be a rival's

@@ -5,7 +5,7 @@
 // A write is never given up in order to send it again, since the first attempt could
 // land after later writes. When a reply is lost, the write is sent again only if a
 // transaction ID or a receipt stops it from applying twice, or if the history of its
-// documents shows that it has not applied.
+// documents shows that it has not applied so far.
 package write
 
 import (
