@@ -124,7 +124,7 @@ func (f Fault) Chance(p float64) Fault {
 	return f.require(p >= 0 && p <= 1, "Chance(%v) is not between 0 and 1", p)
 }
 
-// For ends f when d of real time has passed since it was injected.
+// For ends f when d has passed since it was injected. [Server.Advance] does not count.
 // Reject(codes.Unavailable).For(d) is an outage.
 func (f Fault) For(d time.Duration) Fault {
 	f.duration = d

@@ -39,7 +39,8 @@ func parseJSONFixtures(data []byte, root string) ([]exportfile.Entry, error) {
 		return nil, errorAt(data, decoded, "the file is not UTF-8")
 	}
 	// encoding/json bounds the nesting, and hujson keeps the position of each value.
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok {
+	if !json.Valid(text) {
+		syntax, _ := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage)))
 		return nil, errorAt(text, int(syntax.Offset), syntax.Error())
 	}
 	top, err := hujson.Parse(text)

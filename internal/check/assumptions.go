@@ -22,12 +22,12 @@ var assumptions = []Assumption{
 	{
 		Name: "permissions", try: tryPermissions,
 		Claim:    "The caller may get, list, create, update and delete documents, and begin transactions.",
-		NeededBy: "everything; a writer also needs to get, so as to settle a lost reply",
+		NeededBy: "everything; a writer also needs to get, to learn whether a write whose reply was lost applied",
 	},
 	{
 		Name: "commit-times", try: tryCommitTimes,
 		Claim:    "A document's update time is its commit's time, times only rise, and a read tells a time no earlier.",
-		NeededBy: "versions, leases, the client's clock, settling a lost reply",
+		NeededBy: "versions, leases, the client's clock, checking a write after a lost reply",
 	},
 	{
 		Name: "preconditions", try: tryPreconditions,
@@ -57,7 +57,7 @@ var assumptions = []Assumption{
 	{
 		Name: "history", try: tryHistory,
 		Claim:    "A read at a past time sees the document as it was then, to the microsecond, deletions included.",
-		NeededBy: "settling a lost reply, stale reads, resumed gets",
+		NeededBy: "checking a write after a lost reply, stale reads, resumed gets",
 	},
 	{
 		Name: "resume-order", try: tryResumeOrder,

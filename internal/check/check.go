@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/firestorex/firestorex/ids"
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/sdk"
 )
 
@@ -64,7 +65,7 @@ func New(ctx context.Context, project, database string, timeout time.Duration, o
 		return nil, err
 	}
 	if timeout <= 0 {
-		return nil, errors.New("the timeout must be positive")
+		return nil, errs.Invalid("the timeout must be positive")
 	}
 	official, err := firestore.NewClientWithDatabase(ctx, project, database, opts...)
 	if err != nil {

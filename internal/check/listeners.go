@@ -14,8 +14,8 @@ import (
 
 func tryListeners(ctx context.Context, s *scratch) (string, error) {
 	l := &listener{holds: map[string]bool{}}
-	first, hangUp := context.WithCancel(ctx)
-	defer hangUp()
+	first, disconnect := context.WithCancel(ctx)
+	defer disconnect()
 
 	committed, err := s.commit(ctx, s.set("a", 1, nil))
 	if err == nil {
@@ -35,7 +35,7 @@ func tryListeners(ctx context.Context, s *scratch) (string, error) {
 		return "", err
 	}
 
-	hangUp()
+	disconnect()
 	if committed, err = s.commit(ctx, wire.Delete(s.name("a"), nil), s.set("c", 1, nil)); err == nil {
 		err = l.open(ctx, s)
 	}

@@ -82,22 +82,22 @@ func resultOf(reply *pb.CommitResponse) *pb.WriteResult {
 	return reply.GetWriteResults()[0]
 }
 
-// A doomedWrite has a precondition that does not hold.
-type doomedWrite struct {
+// A failingWrite has a precondition that does not hold.
+type failingWrite struct {
 	what  string
 	write *pb.Write
 }
 
-// doomedWrites stores 2 in the document "a", and returns its update time and a
+// failingWrites stores 2 in the document "a", and returns its update time and a
 // write that must fail for each kind of precondition.
-func doomedWrites(ctx context.Context, s *scratch) (*timestamppb.Timestamp, []doomedWrite, error) {
+func failingWrites(ctx context.Context, s *scratch) (*timestamppb.Timestamp, []failingWrite, error) {
 	first, err := s.commit(ctx, s.set("a", 1, nil))
 	if err != nil {
 		return nil, nil, err
 	}
 	second, err := s.commit(ctx, s.set("a", 2, nil))
 	outdated := wire.IfUnchanged(resultOf(first).GetUpdateTime())
-	return resultOf(second).GetUpdateTime(), []doomedWrite{
+	return resultOf(second).GetUpdateTime(), []failingWrite{
 		{"a create of a document that exists", s.set("a", 3, wire.IfExists(false))},
 		{"an update of a missing document", s.set("missing", 3, wire.IfExists(true))},
 		{"an update of an old version", s.set("a", 3, outdated)},
@@ -108,14 +108,14 @@ func doomedWrites(ctx context.Context, s *scratch) (*timestamppb.Timestamp, []do
 }
 
 func tryPreconditions(ctx context.Context, s *scratch) (string, error) {
-	version, doomed, err := doomedWrites(ctx, s)
+	version, failing, err := failingWrites(ctx, s)
 	if err != nil {
 		return "", err
 	}
-	for _, d := range doomed {
-		switch _, err := s.commit(ctx, s.set("companion", 1, nil), d.write); status.Code(err) {
+	for _, f := range failing {
+		switch _, err := s.commit(ctx, s.set("companion", 1, nil), f.write); status.Code(err) {
 		case codes.OK:
-			return "", violationf("%s was accepted", d.what)
+			return "", violationf("%s was accepted", f.what)
 		case codes.AlreadyExists, codes.NotFound, codes.FailedPrecondition:
 		default:
 			return "", err
@@ -135,16 +135,16 @@ func tryPreconditions(ctx context.Context, s *scratch) (string, error) {
 }
 
 func tryDocumentErrors(ctx context.Context, s *scratch) (string, error) {
-	_, doomed, err := doomedWrites(ctx, s)
+	_, failing, err := failingWrites(ctx, s)
 	if err != nil {
 		return "", err
 	}
-	for _, d := range doomed {
-		switch _, err := s.commit(ctx, d.write); {
+	for _, f := range failing {
+		switch _, err := s.commit(ctx, f.write); {
 		case err != nil && !isRefusal(err):
 			return "", err
 		case !retry.AboutDocument(err):
-			return "", violationf("%s was answered with: %v", d.what, err)
+			return "", violationf("%s was answered with: %v", f.what, err)
 		}
 	}
 	return "", nil
