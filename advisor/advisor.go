@@ -54,18 +54,19 @@ type Advisor struct {
 	findings  findings
 	redacted  redact.Collections
 
-	mu            sync.Mutex // guards the rest
-	collections   lruMap[collection]
-	documents     lruMap[document]
-	ranges        lruMap[keyRange]
-	series        lruMap[sequenceDetector] // one for each parent and prefix of new IDs
-	scans         lruMap[repeatedScan]
-	transactions  lruMap[transaction]
-	plannedShapes lruMap[bool] // shapes of query whose indexes have been worked out
-	queries       queryLog
-	heat          heatSample
-	evictedCost   firestorex.Cost // of collections that were evicted
-	buffer        []byte          // scratch space
+	mu             sync.Mutex // guards the rest
+	collections    lruMap[collection]
+	lastCollection *collection // the most recently used, which most calls use again
+	documents      lruMap[document]
+	ranges         lruMap[keyRange]
+	series         lruMap[sequenceDetector] // one for each parent and prefix of new IDs
+	scans          lruMap[repeatedScan]
+	transactions   lruMap[transaction]
+	plannedShapes  lruMap[bool] // shapes of query whose indexes have been worked out
+	queries        queryLog
+	heat           heatSample
+	evictedCost    firestorex.Cost // of collections that were evicted
+	buffer         []byte          // scratch space
 }
 
 // New returns an Advisor that has seen nothing. opts may be nil.
@@ -115,22 +116,31 @@ func (a *Advisor) Observe(_ context.Context, e *firestorex.Event) {
 	if e == nil || e.Method == "RunTransaction" { // its RPCs have been seen
 		return
 	}
-	c := &call{Event: e, collection: a.redacted.Of(e), end: e.Start.Add(e.Duration), uncharged: e.Cost}
-	reads, writes := documentsOf(e)
+	c := &call{Event: e, end: e.Start.Add(e.Duration), uncharged: e.Cost}
+	var oneName [1]docName // so that a call on one document allocates nothing here
+	names, writes := documentsOf(e, oneName[:0])
+	if len(names) > 0 {
+		c.collection = names[0].collection
+	} else {
+		c.collection = a.redacted.Of(e)
+	}
 	if !e.Own {
-		a.checkContent(c, reads, writes) // takes the longest, and needs no lock
+		a.checkContent(c, names, writes) // takes the longest, and needs no lock
 	}
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, name := range reads {
-		a.observeRead(c, parseName(name))
+	for i, name := range names {
+		if writes == nil {
+			a.observeRead(c, name)
+		} else {
+			a.observeWrite(c, name, writes[i])
+		}
 	}
-	for _, w := range writes {
-		a.observeWrite(c, w)
+	if len(names) == 0 {
+		a.observeQuery(c)
 	}
-	a.observeQuery(c)
-	a.checkTransaction(c, max(len(reads), e.Documents), len(writes)) // missing documents are locked too
+	a.checkTransaction(c, max(len(names)-len(writes), e.Documents), len(writes)) // missing documents are locked too
 
 	first := a.collection(c.collection)
 	first.cost = sum(first.cost, c.uncharged)
@@ -139,20 +149,29 @@ func (a *Advisor) Observe(_ context.Context, e *firestorex.Event) {
 	}
 }
 
-// documentsOf returns the names that a call reads, and its writes.
-func documentsOf(e *firestorex.Event) (reads []string, writes []*pb.Write) {
+// documentsOf appends to names those of the documents that a call reads or writes. If
+// it writes them, writes has the write for each name.
+func documentsOf(e *firestorex.Event, names []docName) (_ []docName, writes []*pb.Write) {
 	switch r := e.Request.(type) {
+	case *pb.CommitRequest:
+		writes = r.GetWrites()
 	case *pb.BatchGetDocumentsRequest:
-		return r.GetDocuments(), nil
+		for _, name := range r.GetDocuments() {
+			names = append(names, parseName(name))
+		}
 	case *pb.GetDocumentRequest:
-		return []string{r.GetName()}, nil
+		names = append(names, parseName(r.GetName()))
 	case *pb.CreateDocumentRequest:
 		r = wire.Shallow(r)
 		r.DocumentId = cmp.Or(r.GetDocumentId(), ids.New()) // stands for the one that the server draws
-		return nil, rpc.WritesIn(r)
+		writes = rpc.WritesIn(r)
 	default:
-		return nil, rpc.WritesIn(r)
+		writes = rpc.WritesIn(r)
 	}
+	for _, w := range writes {
+		names = append(names, parseName(wire.Target(w)))
+	}
+	return names, writes
 }
 
 var seed = maphash.MakeSeed()

@@ -23,21 +23,23 @@ const (
 const fixPersonal = "Names show up in logs, URLs and index files. Derive IDs with ids.Keyed, and keep the data itself in field values."
 
 // checkContent applies the rules that need no memory of other calls.
-func (a *Advisor) checkContent(c *call, reads []string, writes []*pb.Write) {
-	for _, name := range reads {
-		a.checkPath(wire.Relative(name))
-	}
-	for _, w := range writes {
-		if w.GetDelete() == "" { // deleting such a document is the fix, so it is no finding
-			name := nameOf(w)
+func (a *Advisor) checkContent(c *call, names []docName, writes []*pb.Write) {
+	for i, name := range names {
+		switch {
+		case writes == nil:
 			a.checkPath(name.path)
-			a.checkDocument(c, name, w)
+		case writes[i].GetDelete() == "": // deleting such a document is the fix, so it is no finding
+			a.checkPath(name.path)
+			a.checkDocument(c, name, writes[i])
 		}
 	}
 }
 
 // checkPath looks for personal data in the IDs of a relative path.
 func (a *Advisor) checkPath(path string) {
+	if isAlphanumericPath(path) {
+		return // an address has an @, and a phone number a + or a separator
+	}
 	segments, what, next := 0, "collection", "document"
 	for segment := range strings.SplitSeq(path, "/") {
 		segments++
@@ -46,6 +48,16 @@ func (a *Advisor) checkPath(path string) {
 		}
 		what, next = next, what
 	}
+}
+
+// isAlphanumericPath reports whether each ID in path has only ASCII letters and digits.
+func isAlphanumericPath(path string) bool {
+	for _, c := range []byte(path) {
+		if !isLetter(c) && !isDigit(c) && c != '/' {
+			return false
+		}
+	}
+	return true
 }
 
 // A contentCheck walks over the fields of one write.
@@ -152,6 +164,9 @@ func (in contentCheck) checkLength(path []string, length int, indexable bool) {
 // of the names before it.
 func (in contentCheck) checkName(path []string) {
 	name := path[len(path)-1]
+	if in.call.personalFields == nil && isWord(name) {
+		return // nothing below can apply, and most names are like this
+	}
 	kind := redact.Personal(name)
 	if redact.SplitField(path) != "" {
 		if in.call.personalFields == nil {
@@ -168,6 +183,16 @@ func (in contentCheck) checkName(path []string) {
 			"Rename the field. Until then, address it with firestore.FieldPath and never with a dotted string.",
 			"The name holds %q, which has to be escaped in every field path.", name[i])
 	}
+}
+
+// isWord reports whether name has only ASCII letters and underscores.
+func isWord(name string) bool {
+	for _, c := range []byte(name) {
+		if !isLetter(c) && c != '_' {
+			return false
+		}
+	}
+	return true
 }
 
 func distinct(values []*pb.Value) int {

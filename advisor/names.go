@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-
 	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/redact"
@@ -29,10 +27,6 @@ func parseName(full string) docName {
 	return n
 }
 
-func nameOf(w *pb.Write) docName {
-	return parseName(wire.Target(w))
-}
-
 // showPath returns the first n segments of a path, with a star for each document
 // ID, as in users/*/orders.
 func showPath(path string, n int) string {
@@ -53,8 +47,7 @@ func showDocument(path string) string {
 	segments := strings.Split(path, "/")
 	harmless := len(segments)%2 == 0 && slices.Equal(segments, redact.Path(path))
 	for i := 1; i < len(segments) && harmless; i += 2 {
-		key, err := ids.Unscatter(segments[i])
-		harmless = isHarmlessID(segments[i]) && (err != nil || isHarmlessID(key))
+		harmless = isHarmlessID(segments[i])
 	}
 	if !harmless {
 		return showPath(path, len(segments))
@@ -62,16 +55,27 @@ func showDocument(path string) string {
 	return strings.Clone(path)
 }
 
+// An ID is not shown if it has as many digits as a phone or account number, or is as
+// long as a secret. Session tokens and API keys are often IDs, and often hot.
+const (
+	minPersonalDigits = 7
+	minSecretLength   = 16
+)
+
 // isHarmlessID is stricter than redact.Name, because a document ID is users'
-// data more often than the name of a collection or a field is.
+// data more often than the name of a collection or a field is. An ID from
+// ids.Scatter is judged by the key that it holds.
 func isHarmlessID(id string) bool {
+	if key, err := ids.Unscatter(id); err == nil {
+		id = key
+	}
 	digits := 0
-	for _, c := range id {
-		if '0' <= c && c <= '9' {
+	for _, c := range []byte(id) {
+		if isDigit(c) {
 			digits++
 		}
 	}
-	return digits < 7 && redact.Name(id) == id
+	return digits < minPersonalDigits && len(id) < minSecretLength && redact.Name(id) == id
 }
 
 // showField returns the field path with these names as it may be shown. Personal

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -145,13 +146,15 @@ func useReceipts(ctx context.Context, _ *testing.T, c *firestorex.Client) error 
 
 func TestABulkLoadAtTheDefaultPaceGivesNoFinding(t *testing.T) {
 	t.Parallel()
-	cfg := firestorex.Config{Observers: []firestorex.Observer{advisor.ForTest(t, nil)}}
-	c := firestoretest.New(t).ClientWithConfig(t, cfg)
-	w, err := bulk.NewWriter(t.Context(), c, nil)
-	for i := 0; i < 1400 && err == nil; i++ {
-		err = w.Set(c.Collection("items").NewDoc(), data{"n": i})
-	}
-	if err := errors.Join(err, w.Close()); err != nil {
-		t.Fatal(err)
-	}
+	synctest.Test(t, func(t *testing.T) {
+		cfg := firestorex.Config{Observers: []firestorex.Observer{advisor.ForTest(t, nil)}}
+		c := firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true}).ClientWithConfig(t, cfg)
+		w, err := bulk.NewWriter(t.Context(), c, nil)
+		for i := 0; i < 1400 && err == nil; i++ {
+			err = w.Set(c.Collection("items").NewDoc(), data{"n": i})
+		}
+		if err := errors.Join(err, w.Close()); err != nil {
+			t.Fatal(err)
+		}
+	})
 }

@@ -145,6 +145,7 @@ func TestRules(t *testing.T) {
 		{name: "fast timestamps", rule: "sequential-index", says: "events, field meta.at", work: load(450, stamped(rising))},
 		{name: "fast server timestamps", rule: "sequential-index", work: load(450, stamped(func(int) any { return firestore.ServerTimestamp }))},
 		{name: "fast times as text", rule: "sequential-index", work: load(450, stamped(func(i int) any { return rising(i).(time.Time).Format(time.RFC3339Nano) }))},
+		{name: "fast timestamps that a batch shares", rule: "sequential-index", work: load(450, stamped(func(i int) any { return rising(i / 15) }))},
 		{name: "slow timestamps", work: load(200, stamped(rising))},
 		{name: "fast random values", work: load(450, stamped(func(int) any { return ids.New() }))},
 		{name: "fast exempt timestamps", opts: exempting("events", "meta"), work: load(450, stamped(rising))},

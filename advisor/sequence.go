@@ -3,7 +3,6 @@ package advisor
 import (
 	"bytes"
 	"cmp"
-	"strings"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 )
@@ -31,6 +30,8 @@ func (t *sequenceDetector) add(key []byte, compare func(a, b []byte) (order int,
 	if t.keys == 0 {
 		t.highest, t.lowest = append(t.highest[:0], key...), append(t.lowest[:0], key...)
 		t.highs, t.lows = 0, 0
+	} else if bytes.Equal(key, t.highest) || bytes.Equal(key, t.lowest) {
+		return "" // the writes of one batch often share a time, and would fill the window
 	}
 	if order, related := compare(key, t.highest); order > 0 {
 		if t.highest = append(t.highest[:0], key...); related {
@@ -52,19 +53,14 @@ func (t *sequenceDetector) add(key []byte, compare func(a, b []byte) (order int,
 }
 
 // checkSequence looks at the ID of a document that may be new.
-func (a *Advisor) checkSequence(name docName, must *pb.Precondition) {
-	if must.GetExists() || must.GetUpdateTime() != nil {
+func (a *Advisor) checkSequence(name docName, precondition *pb.Precondition) {
+	if precondition.GetExists() || precondition.GetUpdateTime() != nil {
 		return
 	}
-	// Series that share a collection are told apart by their first letters.
-	prefix := name.id[:min(len(name.id), 3)]
-	if i := strings.IndexAny(prefix, "0123456789"); i >= 0 {
-		prefix = prefix[:i]
-	}
-	series := a.series.at(hash(name.full[:len(name.full)-len(name.id)+len(prefix)]))
+	series := a.series.at(hash(name.full[:len(name.full)-len(name.id)+len(seriesPrefix(name.id))]))
 	a.buffer = append(a.buffer[:0], name.id[:min(len(name.id), maxKeyLen)]...)
 	compare := compareIDs
-	if must != nil { // the document is new for certain, so any order is a sequence
+	if precondition != nil { // the document is new for certain, so any order is a sequence
 		compare = func(a, b []byte) (int, bool) {
 			order, _ := compareIDs(a, b)
 			return order, true
@@ -75,6 +71,23 @@ func (a *Advisor) checkSequence(name docName, must *pb.Precondition) {
 			"Draw IDs with ids.New, or derive them from your keys with ids.Scatter. Package migrate moves existing documents.",
 			"The IDs of new documents %s one after another, so the writes all land on one end of the key range.", direction)
 	}
+}
+
+// autoIDLength is the length of the IDs that NewDoc and ids.New draw.
+const autoIDLength = 20
+
+// seriesPrefix returns the letters, up to three, that tell the series of id from others
+// in its collection. IDs that look drawn at random all count as one series, since each
+// would otherwise start its own and evict another.
+func seriesPrefix(id string) string {
+	if len(id) == autoIDLength && isAlphanumericPath(id) {
+		return ""
+	}
+	n := 0
+	for n < min(len(id), 3) && !isDigit(id[n]) {
+		n++
+	}
+	return id[:n]
 }
 
 // compareIDs orders IDs with their numbers by value, so that 10 follows 9. Two
@@ -107,4 +120,6 @@ func numberEnd(s []byte, i int) int {
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
-func endsWord(s []byte, i int) bool { return i == len(s) || s[i]|0x20 < 'a' || s[i]|0x20 > 'z' }
+func isLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'z' }
+
+func endsWord(s []byte, i int) bool { return i == len(s) || !isLetter(s[i]) }

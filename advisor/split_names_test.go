@@ -10,6 +10,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
 	"github.com/firestorex/firestorex/advisor"
+	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/indexes"
 )
 
@@ -53,8 +54,8 @@ func TestPersonalDataCutAtItsDotsIsHidden(t *testing.T) {
 }
 
 func TestPersonalDataCutAtItsSlashesIsHidden(t *testing.T) {
-	fieldsWithLongText := map[string]*pb.Value{"bio": text(strings.Repeat("x", 2000))}
 	t.Parallel()
+	fieldsWithLongText := map[string]*pb.Value{"bio": text(strings.Repeat("x", 2000))}
 	for path, pieces := range map[string][]string{
 		"users/augusta/king@example.com": {"augusta"}, "users/augusta/x/king@example.com": {"augusta"},
 		"users/x/liwei@163/com": {"liwei"}, "phones/702/555/0143": {"702", "555", "0143"},
@@ -67,5 +68,21 @@ func TestPersonalDataCutAtItsSlashesIsHidden(t *testing.T) {
 			t.Errorf("%s: the findings are %s", path, got)
 		}
 		wantHidden(t, a, pieces...)
+	}
+}
+
+func TestAHotDocumentsIDIsHiddenIfItMayBeASecret(t *testing.T) {
+	t.Parallel()
+	const token = "kQzXbWmTrLpVnHsGdFcJ"
+	scatteredToken, _ := ids.Scatter(token)
+	scatteredWord, _ := ids.Scatter("today")
+	for id, want := range map[string]string{token: "*", scatteredToken: "*", "today": "today", scatteredWord: scatteredWord} {
+		a := advisor.New(nil)
+		for range 100 {
+			observe(a, 0, "Commit", setRequest("sessions/"+id, nil))
+		}
+		if got := a.Findings(); len(got) != 1 || got[0].Place != "sessions/"+want+", writes" {
+			t.Errorf("%s: the findings are %v", id, got)
+		}
 	}
 }

@@ -30,8 +30,12 @@ func sum(a, b firestorex.Cost) firestorex.Cost {
 }
 
 func (a *Advisor) collection(id string) *collection {
+	if c := a.lastCollection; c != nil && c.nameIsID && c.name == id {
+		return c
+	}
 	key := hash(id)
 	c := a.collections.at(key)
+	a.lastCollection = c
 	if c.key != key {
 		c.key, c.name = key, redact.Name(id)
 		c.nameIsID = c.name == id && !redact.IsPlaceholder(id)
@@ -70,8 +74,8 @@ func (a *Advisor) observeRead(c *call, name docName) {
 	}
 }
 
-func (a *Advisor) observeWrite(c *call, w *pb.Write) {
-	name, deletes := nameOf(w), w.GetDelete() != ""
+func (a *Advisor) observeWrite(c *call, name docName, w *pb.Write) {
+	deletes := w.GetDelete() != ""
 	coll := a.collection(name.collection)
 	if deletes {
 		charge(&c.uncharged.Deletes, &coll.cost.Deletes)

@@ -47,7 +47,7 @@ func run(ctx context.Context, out io.Writer, dir string, exempt bool) error {
 	}
 	adv := advisor.New(&advisor.Options{Indexes: &have})
 
-	srv, err := firestoretest.Start(nil)
+	srv, err := firestoretest.Start(&firestoretest.Options{NoNetwork: true})
 	if err != nil {
 		return err
 	}

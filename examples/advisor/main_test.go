@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/firestorex/firestorex/indexes"
 )
@@ -12,15 +13,16 @@ import (
 func TestRun(t *testing.T) {
 	dir := t.TempDir()
 	var out strings.Builder
-	if err := run(t.Context(), &out, dir, false); err != nil {
-		t.Fatal(err)
-	}
+	synctest.Test(t, func(t *testing.T) {
+		if err := run(t.Context(), &out, dir, false); err != nil {
+			t.Fatal(err)
+		}
+	})
 	report, err := os.ReadFile(filepath.Join(dir, "report.html"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	// The rules about rates are left out, as a slow machine may not break them.
-	for rule := range strings.FieldsSeq("offset sequential-ids deleted-scan large-transaction field-name index-entries personal-data missing-index") {
+	for rule := range strings.FieldsSeq("offset sequential-ids hot-document sequential-index ramp deleted-scan large-transaction field-name index-entries personal-data missing-index") {
 		if !strings.Contains(out.String(), rule) || !strings.Contains(string(report), rule) {
 			t.Errorf("%s is not both in the report and in the output:\n%s", rule, &out)
 		}

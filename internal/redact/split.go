@@ -3,6 +3,8 @@ package redact
 import (
 	"slices"
 	"strings"
+
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // Personal data that a program puts into a path is cut at its own dots or
@@ -34,7 +36,7 @@ func isWholeAddress(name string) bool {
 
 // hasAtSign reports whether name has an @ that follows other text, unlike "@type".
 func hasAtSign(name string) bool {
-	return strings.LastIndexByte(name, '@') > 0 || strings.LastIndex(name, "%40") > 0
+	return name != "" && (strings.Contains(name[1:], "@") || strings.Contains(name[1:], "%40"))
 }
 
 // phonePieces returns the positions of neighbouring names that together spell a
@@ -90,18 +92,16 @@ func Path(path string) []string {
 // the rest of the document's relative path shows that the ID is part of something
 // that must be hidden. The caller still has to pass the result through [Name].
 func CollectionOf(path string) string {
-	var buffer [8]string
-	segments := slices.AppendSeq(buffer[:0], strings.SplitSeq(path, "/"))
-	last := len(segments) - 2
+	slashes, id := strings.Count(path, "/"), wire.CollectionID(path)
 	switch {
-	case last < 0:
+	case slashes == 0:
 		return ""
-	case last%2 == 1:
+	case slashes%2 == 0:
 		// A document ID held a slash, and what looks like the collection is a piece of it.
 		return placeholder("document ID")
-	case slices.Contains(phonePieces(segments), last):
+	case slices.ContainsFunc([]byte(id), isDigit) && slices.Contains(phonePieces(strings.Split(path, "/")), slashes-1):
 		return placeholder(Phone)
 	default:
-		return segments[last]
+		return id
 	}
 }
