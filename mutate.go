@@ -39,11 +39,7 @@ import (
 // seconds while others wait. That also ends a call whose f waits for a Mutate of the
 // same document.
 func (r *Repo[T]) Mutate(ctx context.Context, id string, f func(*T) error) (Doc[T], error) {
-	change, err := r.changeBy(id, f, false)
-	if err != nil {
-		return Doc[T]{}, err
-	}
-	return r.change(ctx, id, change)
+	return r.mutate(ctx, id, f, false)
 }
 
 // Upsert is [Repo.Mutate], except that if there is no document, f starts from the zero
@@ -52,44 +48,50 @@ func (r *Repo[T]) Mutate(ctx context.Context, id string, f func(*T) error) (Doc[
 // When many callers upsert a new document at once, in any number of processes, one of
 // them creates it and the f of each other one sees it.
 func (r *Repo[T]) Upsert(ctx context.Context, id string, f func(*T) error) (Doc[T], error) {
-	change, err := r.changeBy(id, f, true)
+	return r.mutate(ctx, id, f, true)
+}
+
+func (r *Repo[T]) mutate(ctx context.Context, id string, f func(*T) error, create bool) (Doc[T], error) {
+	change, values, err := r.changeBy(id, f, create)
 	if err != nil {
 		return Doc[T]{}, err
 	}
-	return r.change(ctx, id, change)
+	return r.change(ctx, values, id, change)
 }
 
 // change applies a change to a document atomically, and returns the result.
-func (r *Repo[T]) change(ctx context.Context, id string, change mutate.Change) (Doc[T], error) {
+func (r *Repo[T]) change(ctx context.Context, values *codec.Codec, id string, change mutate.Change) (Doc[T], error) {
 	name := r.coll.Path + "/" + id
 	stored, err := sharedCallsOf(r.core).mutations.Do(ctx, name, change)
 	if err != nil {
 		return Doc[T]{}, redact.WithoutIDs(err, name)
 	}
-	return r.decodeWritten(stored)
+	return r.decodeWritten(values, stored)
 }
 
-// changeBy checks the arguments of Mutate or Upsert, and returns the change that f makes.
-func (r *Repo[T]) changeBy(id string, f func(*T) error, create bool) (mutate.Change, error) {
+// changeBy checks the arguments of Mutate or Upsert, and returns the change that f makes
+// and the codec with which to decode its result.
+func (r *Repo[T]) changeBy(id string, f func(*T) error, create bool) (mutate.Change, *codec.Codec, error) {
 	name, err := r.name(id)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if f == nil {
-		return nil, invalidf("%s: the function that changes the document is nil", r.coll.ID)
+		return nil, nil, invalidf("%s: the function that changes the document is nil", r.coll.ID)
 	}
+	values := r.core.Codec().ForOneWrite()
 	return func(stored *pb.Document, now time.Time) (*pb.Document, error) {
 		if stored == nil && create {
-			return mutate.New(r.core.Codec(), name, now, f)
+			return mutate.New(values, name, now, f)
 		}
 		if stored == nil {
 			return nil, r.notFound()
 		}
 		ran := false
-		next, err := mutate.Edit(r.core.Codec(), r.shape, stored, now, func(v *T) error { ran = true; return f(v) }, nil)
+		next, err := mutate.Edit(values, r.shape, stored, now, func(v *T) error { ran = true; return f(v) }, nil)
 		if _, misfit := errors.AsType[*codec.DecodeError](err); misfit && !ran {
 			return nil, newDecodeError(name, err)
 		}
 		return next, err
-	}, nil
+	}, values, nil
 }

@@ -181,6 +181,10 @@ func (r *Repo[T]) decode(stored *pb.Document) (Doc[T], error) { return r.decodeS
 
 // decodeSelected is decode for a query's result, which is partial if the query selects fields.
 func (r *Repo[T]) decodeSelected(stored *pb.Document, partial bool) (Doc[T], error) {
+	return r.decodeWith(r.core.Codec(), stored, partial)
+}
+
+func (r *Repo[T]) decodeWith(values *codec.Codec, stored *pb.Document, partial bool) (Doc[T], error) {
 	if stored == nil {
 		return Doc[T]{}, r.notFound()
 	}
@@ -190,7 +194,7 @@ func (r *Repo[T]) decodeSelected(stored *pb.Document, partial bool) (Doc[T], err
 		doc.Version += wire.PartMark
 		unmarshal = (*codec.Codec).UnmarshalPart
 	}
-	if err := unmarshal(r.core.Codec(), stored, &doc.Data); err != nil {
+	if err := unmarshal(values, stored, &doc.Data); err != nil {
 		return Doc[T]{ID: doc.ID, Path: doc.Path}, newDecodeError(stored.GetName(), err)
 	}
 	return doc, nil

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -22,8 +23,11 @@ import (
 )
 
 const (
-	// maxGetRequests is how many requests for gets are in flight before further gets
-	// wait, and then travel together.
+	// maxLoneGets is how many gets of a client may be in progress before further ones share
+	// requests. Sharing saves CPU but makes a get wait for room, which pays only under load.
+	maxLoneGets = 32
+	// maxGetRequests is how many shared requests are in flight before further gets wait,
+	// and then travel together.
 	maxGetRequests = 4
 	// maxGetWait bounds that wait, in case the requests in flight are slow.
 	maxGetWait = 2 * time.Millisecond
@@ -36,9 +40,10 @@ var errGetAlone = errors.New("firestorex: the shared request failed")
 
 // sharedCalls bring together the calls of all repositories of one client.
 type sharedCalls struct {
-	once      sync.Once
-	gets      *coalesce.Batcher[getKey, string, *pb.Document]
-	mutations *mutate.Combiner
+	once           sync.Once
+	getsInProgress atomic.Int64
+	gets           *coalesce.Batcher[getKey, string, *pb.Document]
+	mutations      *mutate.Combiner
 }
 
 // A getKey is equal for gets that may share a request. A request is reported to
@@ -72,7 +77,7 @@ func sharedCallsOf(client *core.Client) *sharedCalls {
 
 // Get reads a document. If there is none the error matches [ErrNotFound].
 //
-// A lone call is sent at once. While several are in flight, further ones travel
+// A call is sent at once, unless the client has over 32 in progress. Further ones travel
 // together, in a request that has the context values of one of them. Each still sees
 // every write that finished before it began, returns when its own document arrives,
 // and fails or is cancelled alone.
@@ -81,12 +86,15 @@ func (r *Repo[T]) Get(ctx context.Context, id string) (Doc[T], error) {
 	if err != nil {
 		return Doc[T]{}, err
 	}
+	shared := sharedCallsOf(r.core)
+	isBusy := shared.getsInProgress.Add(1) > maxLoneGets
+	defer shared.getsInProgress.Add(-1)
 	// The transport shares reads of the past in its own way, which includes a cache. A
 	// migration chooses where to read by each caller's own context.
 	stored, opts, err := (*pb.Document)(nil), r.readOptions(), errGetAlone
-	if opts.At.IsZero() && readtime.From(ctx) == nil && !r.core.IsRouted() {
+	if isBusy && opts.At.IsZero() && readtime.From(ctx) == nil && !r.core.IsRouted() {
 		meter, _ := ctx.Value(meterKey{}).(*Meter)
-		stored, err = sharedCallsOf(r.core).gets.Do(ctx, getKey{r.coll.ID, meter}, name)
+		stored, err = shared.gets.Do(ctx, getKey{r.coll.ID, meter}, name)
 	}
 	if errors.Is(err, errGetAlone) {
 		var row core.Row

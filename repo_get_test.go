@@ -17,6 +17,7 @@ import (
 	"github.com/firestorex/firestorex/firestoretest"
 )
 
+// A crowd is enough callers for most of them to share requests.
 const crowd = 100
 
 // storeCrowd gives document number i the balance i.
@@ -58,8 +59,23 @@ func TestConcurrentGetsShareRequests(t *testing.T) {
 			}
 			doc.Data.Key[0]++ // which the other caller for this document must not see
 		})
-		if used := srv.Usage(); used.RPCs > 5 {
+		if used := srv.Usage(); used.RPCs > 32+4+1 { // those that go alone, those that start a shared request, and all the rest
 			t.Errorf("%d gets cost %+v", crowd, used)
+		}
+	})
+}
+
+func TestAFewGetsWaitForNothing(t *testing.T) {
+	walletsOnFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+		storeCrowd(t, repo, client, srv)
+		began := time.Now()
+		getAtOnce(srv, func(i int) {
+			if i < 16 {
+				getDoc(t, repo, fmt.Sprint(i))
+			}
+		})
+		if used := srv.Usage(); used.RPCs != 16 {
+			t.Errorf("16 gets took %v and cost %+v", time.Since(began), used)
 		}
 	})
 }
@@ -131,14 +147,14 @@ func TestAGetSeesTheWriteBeforeIt(t *testing.T) {
 	putDoc(t, repo, "a", wallet{})
 	ctx, stop := context.WithCancel(t.Context())
 	var readers sync.WaitGroup
-	for range 16 {
+	for range 48 {
 		readers.Go(func() {
 			for ctx.Err() == nil {
 				_, _ = repo.Get(ctx, "a")
 			}
 		})
 	}
-	for i := range 30 {
+	for i := range 10 {
 		putDoc(t, repo, "a", wallet{Balance: i})
 		wantStored(t, repo, "a", wallet{Balance: i})
 	}

@@ -133,7 +133,7 @@ func (t *TxRepo[T]) Mutate(id string, f func(*T) error) (T, error) { return t.ch
 func (t *TxRepo[T]) Upsert(id string, f func(*T) error) (T, error) { return t.change(id, f, true) }
 
 func (t *TxRepo[T]) change(id string, f func(*T) error, create bool) (zero T, err error) {
-	change, err := t.repo.changeBy(id, f, create)
+	change, values, err := t.repo.changeBy(id, f, create)
 	if err != nil {
 		return zero, err
 	}
@@ -163,7 +163,7 @@ func (t *TxRepo[T]) change(id string, f func(*T) error, create bool) (zero T, er
 		return zero, invalidf("%s: the function given to Mutate wrote the same document itself", t.repo.coll.ID)
 	}
 	next.UpdateTime = mutate.Unsaved(next.GetUpdateTime())
-	doc, err := t.repo.decode(next)
+	doc, err := t.repo.decodeWith(values, next, false)
 	if err == nil {
 		err = t.write(mutate.Diff(stored, next), nil)
 	}

@@ -78,14 +78,14 @@ func (r *Repo[T]) Patch(ctx context.Context, id string, v T, version Version, pa
 	case version != "":
 		stored, err = r.patchVersion(ctx, write)
 	default:
-		return r.change(ctx, id, func(stored *pb.Document, now time.Time) (*pb.Document, error) {
+		return r.change(ctx, r.core.Codec(), id, func(stored *pb.Document, now time.Time) (*pb.Document, error) {
 			return r.patched(stored, write, now)
 		})
 	}
 	if err != nil {
 		return Doc[T]{}, err
 	}
-	return r.decodeWritten(stored)
+	return r.decodeWritten(r.core.Codec(), stored)
 }
 
 // patchVersion reads a document, commits a write that requires a version of it, and
@@ -120,8 +120,8 @@ func (r *Repo[T]) patched(stored *pb.Document, write *pb.Write, now time.Time) (
 
 // decodeWritten converts a document that a call has just stored. If it does not fit T,
 // the error must not say that the write had no effect, as any plain error would.
-func (r *Repo[T]) decodeWritten(stored *pb.Document) (Doc[T], error) {
-	doc, err := r.decode(stored)
+func (r *Repo[T]) decodeWritten(values *codec.Codec, stored *pb.Document) (Doc[T], error) {
+	doc, err := r.decodeWith(values, stored, false)
 	if err != nil {
 		return describe[T](stored), retry.Unknown(fmt.Errorf("it did, but its result cannot be returned: %w", err))
 	}

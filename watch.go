@@ -10,6 +10,7 @@ import (
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 
+	"github.com/firestorex/firestorex/codec"
 	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/listen"
 	"github.com/firestorex/firestorex/internal/plan"
@@ -86,7 +87,7 @@ func (r *Repo[T]) Watch(ctx context.Context, id string) iter.Seq2[Snapshot[T], e
 // yieldSnapshots decodes each of results, and yields those that differ from the one before.
 // partial says that they hold only the fields that a query selects.
 func (r *Repo[T]) yieldSnapshots(results iter.Seq2[plan.Results, error], partial bool, yield func(Snapshot[T], error) bool) {
-	view := watchView[T]{repo: r, partial: partial}
+	view := watchView[T]{repo: r, partial: partial, byName: map[string]*watchedDoc[T]{}}
 	for next, err := range results {
 		if err != nil {
 			yield(Snapshot[T]{}, r.queryError(err))
@@ -98,51 +99,99 @@ func (r *Repo[T]) yieldSnapshots(results iter.Seq2[plan.Results, error], partial
 	}
 }
 
-// A watchView holds the documents of a listener's latest snapshot.
+// A watchView holds the documents of a listener's latest snapshot, so that each is decoded
+// only when it changes.
 type watchView[T any] struct {
-	repo    *Repo[T]
-	partial bool
-	docs    map[string]watchedDoc // by full name; nil before the first snapshot
+	repo      *Repo[T]
+	partial   bool
+	ordered   []*watchedDoc[T]
+	byName    map[string]*watchedDoc[T] // the same documents, by full name
+	snapshots int                       // how many the view has made
 }
 
-type watchedDoc struct {
+// A watchedDoc is one state of a document.
+type watchedDoc[T any] struct {
 	stored *pb.Document
-	index  int // in the snapshot's Docs
-	fits   bool
+	doc    Doc[T] // the caller gets only copies of it
+	err    error  // why stored does not fit T
+
+	position     int // in the view's order
+	index        int // in the snapshot's Docs, which lack the documents that do not fit
+	lastSnapshot int // the latest snapshot that had it, or a later state of it that fits T
 }
 
 // advance moves the view to next. It returns the snapshot and the errors of the documents
-// that are left out of it, and reports whether either is news. Unchanged documents are
-// decoded again, because the caller may have changed the values that it was given.
+// that are left out of it, and reports whether either is news.
 func (v *watchView[T]) advance(next plan.Results) (snapshot Snapshot[T], misfits decodeErrors, differs bool) {
-	snapshot = Snapshot[T]{Docs: make([]Doc[T], 0, len(next.Docs)), ReadTime: next.ReadTime}
-	previous := v.docs
-	differs = previous == nil || len(previous) != len(next.Docs)
-	v.docs = make(map[string]watchedDoc, len(next.Docs))
-	var changes []Change[T]
-	for _, stored := range next.Docs {
-		old, index := previous[stored.GetName()], len(snapshot.Docs)
-		differs = differs || old.stored != stored
-		doc, err := v.repo.decodeSelected(stored, v.partial)
-		v.docs[stored.GetName()] = watchedDoc{stored, index, err == nil}
-		if err != nil {
-			misfits = append(misfits, err)
+	previous := v.ordered
+	differs = v.snapshots == 0 || len(previous) != len(next.Docs)
+	v.snapshots++
+	v.ordered = make([]*watchedDoc[T], len(next.Docs))
+	snapshot = Snapshot[T]{Docs: make([]Doc[T], len(next.Docs)), ReadTime: next.ReadTime}
+	changes := make([]Change[T], 0, max(len(next.Docs)-len(previous), 0))
+	index, expected := 0, 0
+	for i, stored := range next.Docs {
+		// Most documents follow the same one as before, which saves looking them up.
+		var old *watchedDoc[T]
+		if expected < len(previous) && previous[expected].stored == stored {
+			old = previous[expected]
+		} else {
+			old = v.byName[stored.GetName()]
+		}
+		current := old
+		if old != nil {
+			expected = old.position + 1
+		}
+		if old == nil || old.stored != stored {
+			current, differs = v.decode(stored), true
+		}
+		v.ordered[i], current.position, current.lastSnapshot = current, i, v.snapshots
+		if current.err != nil {
+			misfits = append(misfits, current.err)
 			continue
 		}
-		if !old.fits {
-			changes = append(changes, Change[T]{firestore.DocumentAdded, doc, -1, index})
-		} else if old.stored != stored {
-			changes = append(changes, Change[T]{firestore.DocumentModified, doc, old.index, index})
+		doc := &snapshot.Docs[index]
+		v.copyDoc(doc, current)
+		if old == nil || old.err != nil {
+			changes = append(changes, Change[T]{firestore.DocumentAdded, *doc, -1, index})
+		} else if old != current {
+			changes = append(changes, Change[T]{firestore.DocumentModified, *doc, old.index, index})
+			old.lastSnapshot = v.snapshots
 		}
-		snapshot.Docs = append(snapshot.Docs, doc)
+		current.index = index
+		index++
 	}
-	for name, old := range previous {
-		if old.fits && !v.docs[name].fits {
-			doc, _ := v.repo.decodeSelected(old.stored, v.partial) // it fitted before
-			snapshot.Changes = append(snapshot.Changes, Change[T]{firestore.DocumentRemoved, doc, old.index, -1})
-		}
-	}
-	slices.SortFunc(snapshot.Changes, func(a, b Change[T]) int { return a.OldIndex - b.OldIndex })
-	snapshot.Changes = append(snapshot.Changes, changes...)
+	snapshot.Docs, snapshot.Changes = snapshot.Docs[:index], slices.Insert(changes, 0, v.removeOthers(previous)...)
 	return snapshot, misfits, differs
+}
+
+// decode adds a document, or a new state of one, to the view.
+func (v *watchView[T]) decode(stored *pb.Document) *watchedDoc[T] {
+	d := &watchedDoc[T]{stored: stored}
+	d.doc, d.err = v.repo.decodeSelected(stored, v.partial)
+	v.byName[stored.GetName()] = d
+	return d
+}
+
+// copyDoc sets dst to a Doc of d that the caller is free to change.
+func (v *watchView[T]) copyDoc(dst *Doc[T], d *watchedDoc[T]) {
+	if *dst = d.doc; !codec.Unshare(v.repo.shape, &dst.Data) {
+		*dst, _ = v.repo.decodeSelected(d.stored, v.partial) // it fitted before
+	}
+}
+
+// removeOthers forgets those of previous that the latest snapshot lacks, and returns their changes.
+func (v *watchView[T]) removeOthers(previous []*watchedDoc[T]) (removals []Change[T]) {
+	for _, old := range previous {
+		if old.lastSnapshot == v.snapshots {
+			continue
+		}
+		if name := old.stored.GetName(); v.byName[name] == old {
+			delete(v.byName, name)
+		}
+		if old.err == nil {
+			removals = append(removals, Change[T]{firestore.DocumentRemoved, old.doc, old.index, -1})
+		}
+	}
+	return removals
 }

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math/big"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -83,22 +85,41 @@ func TestWatchGivesResultsAndChanges(t *testing.T) {
 	}
 }
 
+// A tally counts how often it is decoded.
+type tally int
+
+var talliesDecoded atomic.Int64
+
+func (*tally) UnmarshalFirestore(any) error { talliesDecoded.Add(1); return nil }
+
 func TestAChangeToASnapshotStaysInIt(t *testing.T) {
 	t.Parallel()
-	d := newDepot(t, map[string]parcel{"a": {Label: "x"}})
-	rounds := 0
-	for snapshot, err := range repoAt[map[string]any](t, d.client, "parcels").Find().Watch(t.Context()) {
+	type shelf struct {
+		Tally tally
+		Tags  []string
+		Price *big.Rat // a document that has one is decoded for each snapshot
+	}
+	client := firestoretest.New(t).Client(t)
+	repo := repoAt[shelf](t, client, "shelves")
+	setAll(t, client, repo, map[string]shelf{"a": {Tags: []string{"x"}}, "b": {Price: big.NewRat(1, 2)}})
+	rounds, decodedBefore := 0, talliesDecoded.Load()
+	for snapshot, err := range repo.Find().Watch(t.Context()) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if a := snapshot.Docs[0].Data; a["label"] != "x" {
-			t.Fatalf("snapshot %d shows %v", rounds, a)
+		a, b := snapshot.Docs[0].Data, snapshot.Docs[1].Data
+		if a.Tags[0] != "x" || b.Price.String() != "1/2" {
+			t.Fatalf("snapshot %d shows %v and %v", rounds, a, b)
 		}
-		if rounds++; rounds == 2 {
+		if rounds++; rounds == 3 {
 			break
 		}
-		delete(snapshot.Docs[0].Data, "label")
-		d.put(map[string]parcel{"b": {}})
+		a.Tags[0] = "changed"
+		b.Price.Neg(b.Price)
+		setAll(t, client, repo, map[string]shelf{fmt.Sprint("new", rounds): {}})
+	}
+	if n := talliesDecoded.Load() - decodedBefore; n != 4+3 {
+		t.Errorf("decoded %d times, want once for each of the 4 documents, and b again for each of the 3 snapshots", n)
 	}
 }
 

@@ -35,7 +35,7 @@ func scaling(b *harness.B) {
 	compare("Repo.All", n, func(size int) harness.Op { return repoAll(openRepo(b, env, count(size)), size, idle) })
 	compare("GetAll", n/10, func(size int) harness.Op { return getAll(count(n), size)(client) })
 	compare("Batch", n/10, func(size int) harness.Op { return batch("written", size)(client) })
-	compare("The codec, on one document with an array", n/10, func(size int) harness.Op { return setAndGetArray(b, env, size) })
+	compare("The codec, 50 times on one document with an array", n/10, func(size int) harness.Op { return setAndGetArray(b, env, size) })
 	compare("A split query, with an `in`", 3*n/100, func(size int) harness.Op {
 		values := make([]int, size)
 		for i := range values {
@@ -72,11 +72,17 @@ func setAndGetArray(b *harness.B, env *harness.Env, size int) harness.Op {
 	b.Check(err)
 	points := make([]float64, size)
 	return func(ctx context.Context, _ int) error {
-		if _, err := repo.Set(ctx, "s", series{points}); err != nil {
-			return err
+		// The runtime counts small allocations a block at a time, so once would be lost in that error.
+		for range 50 {
+			if _, err := repo.Set(ctx, "s", series{points}); err != nil {
+				return err
+			}
+			doc, err := repo.Get(ctx, "s")
+			if err := wantCount(len(doc.Data.Points), size, err); err != nil {
+				return err
+			}
 		}
-		doc, err := repo.Get(ctx, "s")
-		return wantCount(len(doc.Data.Points), size, err)
+		return nil
 	}
 }
 

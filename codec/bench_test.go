@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/firestorex/firestorex/codec"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 type order struct {
@@ -86,4 +87,20 @@ func TestALargeDocumentIsCopiedOnceOnItsWayThereAndBack(t *testing.T) {
 
 	other := boxed([]string{strings.Repeat("y", size/30)})
 	checkReads(t, c, document(other), other)
+}
+
+// It is not parallel, for the same reason.
+func TestAnArrayTakesMemoryInProportionToItsLength(t *testing.T) {
+	for _, n := range []int{1000, 10_000} {
+		v := boxed(make([]float64, n))
+		runtime.GC()
+		runtime.GC() // the second empties the pool of buffers
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		size := len(wire.Packed(must(defaultCodec.Set(docName, v)).GetUpdate()))
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; used > 3*uint64(size) { // the buffer and the result, each rounded up
+			t.Errorf("an array of %d bytes took %d", size, used)
+		}
+	}
 }

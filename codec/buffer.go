@@ -58,8 +58,11 @@ func (b *buffer) sizeSince(p position) int { return len(b.bytes) - p.bytes + b.i
 
 // since returns a copy of the wire bytes that were written after p. Every message
 // that was opened after p must be closed.
-func (b *buffer) since(p position) []byte {
-	out, from := make([]byte, 0, b.sizeSince(p)), p.bytes
+func (b *buffer) since(p position) []byte { return b.copySince(p, nil) }
+
+// copySince is [buffer.since] that uses the memory of room, if that is large enough.
+func (b *buffer) copySince(p position, room []byte) []byte {
+	out, from := slices.Grow(room[:0], b.sizeSince(p)), p.bytes
 	for _, in := range b.insertions[p.insertions:] {
 		out = append(out, b.bytes[from:in.at]...)
 		out = append(protowire.AppendVarint(out, uint64(in.length)), in.text...)
@@ -68,23 +71,21 @@ func (b *buffer) since(p position) []byte {
 	return append(out, b.bytes[from:]...)
 }
 
-// An encodedString is a long string, and its copy among the wire bytes.
-type encodedString struct {
-	text   string
-	copied []byte
-}
-
-// longStrings returns the long strings in encoded, which is a copy of the whole buffer, in order.
-func (b *buffer) longStrings(encoded []byte) (found []encodedString) {
-	added := 0
-	found = make([]encodedString, 0, len(b.insertions)/2) // the Value around each has a long length too
+// longStrings returns the long strings that were written, in order.
+func (b *buffer) longStrings() []string {
+	found := make([]string, 0, len(b.insertions)/2) // the Value around each has a long length too
 	for _, in := range b.insertions {
-		if added += in.addedBytes(); in.text != "" {
-			end := in.at + 1 + added
-			found = append(found, encodedString{in.text, encoded[end-len(in.text) : end]})
+		if in.text != "" {
+			found = append(found, in.text)
 		}
 	}
 	return found
+}
+
+// expect makes room for n more elements of an array, each as large as what was written
+// after p. Left to append, the buffer would be copied more often the longer the array is.
+func (b *buffer) expect(n int, p position) {
+	b.bytes = slices.Grow(b.bytes, min(n*(len(b.bytes)-p.bytes), largestKeptBuffer/2))
 }
 
 // rewind takes back what was written after p.

@@ -95,8 +95,8 @@ type Codec struct {
 	plans  *planner
 	client *firestore.Client
 
-	reusesStrings bool            // see [Codec.ForOneWrite]
-	longStrings   []encodedString // those of the last Set, in order
+	reusesStrings bool     // see [Codec.ForOneWrite]
+	longStrings   []string // those of the last Set, in order
 }
 
 // New returns a codec. opts may be nil.
@@ -133,7 +133,7 @@ func (c *Codec) WithClient(client *firestore.Client) *Codec {
 }
 
 // ForOneWrite returns a codec like c, to encode one value with [Codec.Set] and then
-// decode the result of [Written]. The decoded value reuses the long strings of the
+// decode the document that results, such as that of [Written]. The decoded value reuses the long strings of the
 // encoded one, which saves copying most of a large document. Unlike c, that codec
 // is not safe for concurrent use.
 func (c *Codec) ForOneWrite() *Codec {

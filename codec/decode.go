@@ -23,7 +23,7 @@ type decoder struct {
 	inputSize int
 	depth     int             // of maps, arrays and pointers
 	strings   strings.Builder // the block from which short strings are cut
-	expected  []encodedString // long strings that the input is likely to hold, in order
+	known     knownStrings
 
 	// strict accepts only what the encoder writes for a type: no field that it
 	// lacks, and none of the forms in which it may have been stored before.
@@ -55,7 +55,7 @@ func (c *Codec) unmarshal(doc *pb.Document, v any, versionMark string) error {
 		return err
 	}
 	entries := wire.Packed(doc)
-	d := decoder{client: c.client, inputSize: len(entries), expected: c.longStrings}
+	d := decoder{client: c.client, inputSize: len(entries), known: knownStrings{ordered: c.longStrings}}
 	if err := d.value(p, storedValue{wire.RawValue{Kind: wire.MapKind, Bytes: entries}, true}, target); err != nil {
 		return err
 	}

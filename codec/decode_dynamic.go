@@ -1,7 +1,6 @@
 package codec
 
 import (
-	"bytes"
 	"math"
 	"reflect"
 	"time"
@@ -97,10 +96,10 @@ func (d *decoder) intoDynamicMap(s storedValue, m map[string]any) *DecodeError {
 // when the caller holds on to only one of them.
 func (d *decoder) text(b []byte) (string, *DecodeError) {
 	const blockSize, longestShared = 256, 64
-	if len(d.expected) > 0 && bytes.Equal(d.expected[0].copied, b) {
-		text := d.expected[0].text
-		d.expected = d.expected[1:]
-		return text, nil
+	if len(b) >= longString {
+		if text, ok := d.known.find(b); ok {
+			return text, nil
+		}
 	}
 	if !utf8.Valid(b) {
 		return "", misfitf("the string is not UTF-8")
@@ -114,6 +113,28 @@ func (d *decoder) text(b []byte) (string, *DecodeError) {
 	}
 	d.strings.Write(b)
 	return d.strings.String()[d.strings.Len()-len(b):], nil
+}
+
+// knownStrings are long strings that the input is likely to hold, and that need no new copy.
+type knownStrings struct {
+	ordered []string          // those still expected, in the likely order
+	set     map[string]string // the same, once the input has had another order
+}
+
+func (k *knownStrings) find(b []byte) (text string, ok bool) {
+	if len(k.ordered) > 0 && k.ordered[0] == string(b) {
+		text, k.ordered = k.ordered[0], k.ordered[1:]
+		return text, true
+	}
+	if len(k.ordered) > 0 {
+		k.set = make(map[string]string, len(k.ordered))
+		for _, text := range k.ordered {
+			k.set[text] = text
+		}
+		k.ordered = nil
+	}
+	text, ok = k.set[string(b)]
+	return text, ok
 }
 
 // readPair reads a message that holds two numbers, such as a timestamp.

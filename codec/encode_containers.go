@@ -37,7 +37,9 @@ func (e *encoder) array(p *plan, v reflect.Value) error {
 		if err := e.value(p.elem, v.Index(i)); err != nil {
 			return err
 		}
-		e.close(element)
+		if e.close(element); i == 0 {
+			e.expect(v.Len()-1, start)
+		}
 		if err := e.checkSize(); err != nil {
 			return err
 		}
@@ -65,7 +67,9 @@ func (e *encoder) vector(v reflect.Value) error {
 		for i := range v.Len() {
 			element := e.open(arrayElements)
 			e.double(v.Index(i).Float())
-			e.close(element)
+			if e.close(element); i == 0 {
+				e.expect(v.Len()-1, array)
+			}
 		}
 		e.close(array)
 		e.closeEntry(entry)

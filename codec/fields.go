@@ -18,6 +18,9 @@ type structPlan struct {
 	hasHiddenData bool // some field is unexported
 	// mustBeZero has the ways to the unexported fields whose values a write would lose.
 	mustBeZero [][]int
+	// hasOtherPointers tells that a read allocates a pointer outside the stored fields:
+	// an embedded one, or one for a time that is filled in.
+	hasOtherPointers bool
 
 	// unexportedPointer is the type of an embedded pointer that leads to fields,
 	// but that a read cannot allocate. It is nil if there is none.
@@ -93,6 +96,7 @@ func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []refl
 		switch {
 		case tags.metadata != "" && p.usage == asDocument:
 			p.fields.filled = append(p.fields.filled, f)
+			p.fields.hasOtherPointers = p.fields.hasOtherPointers || embedded != sf.Type
 		case tags.skip, sf.Anonymous && !tags.named && isLock(embedded):
 		case sf.Anonymous && !tags.named && !tags.text && pl.isFlattened(sf.Type):
 			if embedded == t || slices.Contains(outer, embedded) {
@@ -108,6 +112,7 @@ func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []refl
 				p.fields.unexportedPointer = sf.Type
 			}
 			found = append(found, inner...)
+			p.fields.hasOtherPointers = p.fields.hasOtherPointers || embedded != sf.Type
 		case !sf.IsExported():
 			if tags.named || pl.hasOwnForm(embedded) {
 				p.refuse("%v embeds the unexported %v, whose value would be lost; make it a field with an exported name", p.typ, sf.Type)

@@ -31,6 +31,8 @@ type plan struct {
 
 	readsItself bool // the type is an Unmarshaler
 	readsText   bool // the type is an encoding.TextUnmarshaler
+
+	selfContained bool // see [isSelfContained]
 }
 
 // A form is one way of storing a Go value.
@@ -141,6 +143,7 @@ func (pl *planner) build(t reflect.Type, u usage) *plan {
 		return p
 	}
 	p := &plan{planKey: key, planner: pl, readsText: implements(t, textUnmarshalerType) && !mayBePromoted(t, textUnmarshalerType)}
+	p.selfContained = isSelfContained(t)
 	pl.building[key] = p
 	pl.fillPlain(p)
 

@@ -1,6 +1,7 @@
 package codec_test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math"
@@ -233,4 +234,53 @@ func TestRandomPartialWritesAreAsInTheSDK(t *testing.T) {
 		theirs, theirErr := sdkWrite(func(tx *firestore.Transaction) error { return tx.Update(docRef, updates) })
 		checkSameWrite(t, label+", update", ours, ourErr, theirs, theirErr)
 	})
+}
+
+// scribble changes everything that can be reached from v through exported fields.
+func scribble(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Pointer, reflect.Interface:
+		scribble(v.Elem())
+	case reflect.Slice, reflect.Array, reflect.Map:
+		for _, element := range v.Seq2() {
+			scribble(element)
+		}
+		if v.Kind() == reflect.Map {
+			v.Clear()
+		}
+	case reflect.Struct:
+		for f, field := range v.Fields() {
+			if f.IsExported() {
+				scribble(field)
+			}
+		}
+	}
+	if v.CanSet() {
+		v.SetZero()
+	}
+}
+
+func TestAnUnsharedCopySharesNothing(t *testing.T) {
+	var copies, attempts int
+	check := func(label string, doc *pb.Document, typ reflect.Type) {
+		shape, original, want := must(defaultCodec.Shape(reflect.TypeFor[box[any]]())), reflect.New(typ), reflect.New(typ)
+		must(0, errors.Join(codec.Unmarshal(doc, original.Interface()), codec.Unmarshal(doc, want.Interface())))
+		copied := boxed(original.Interface())
+		if attempts++; codec.Unshare(shape, &copied) {
+			copies++
+			checkEqual(t, label+", the copy", copied.V, want.Interface(), cmpopts.EquateNaNs())
+			scribble(reflect.ValueOf(copied.V))
+			checkEqual(t, label+", the original", original.Interface(), want.Interface(), cmpopts.EquateNaNs())
+		}
+	}
+	for seed := range uint64(100) {
+		g := &generator{Rand: rand.New(rand.NewPCG(seed, 3))}
+		typ := g.structType(3)
+		doc := must(defaultCodec.Set(docName, g.value(typ).Interface())).GetUpdate()
+		check(fmt.Sprint("seed ", seed), doc, typ)
+		check(fmt.Sprint("seed ", seed, " as a map"), doc, reflect.TypeFor[object]())
+	}
+	if copies < attempts/2 {
+		t.Errorf("only %d of %d values could be copied", copies, attempts)
+	}
 }

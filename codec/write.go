@@ -17,6 +17,16 @@ import (
 // With firestore.MergeAll or firestore.Merge, only those fields are written. As in
 // the SDK, a merge that selects no fields gives no write: the result is then nil.
 func (c *Codec) Set(name string, v any, opts ...firestore.SetOption) (*pb.Write, error) {
+	return c.set(new([]byte), name, v, opts)
+}
+
+// SetInto is [Codec.Set] for a write that is only looked at and never sent. Its fields are
+// kept in *room, which grows if need be, so the write is good only until room is used again.
+func (c *Codec) SetInto(room *[]byte, name string, v any) (*pb.Write, error) {
+	return c.set(room, name, v, nil)
+}
+
+func (c *Codec) set(room *[]byte, name string, v any, opts []firestore.SetOption) (*pb.Write, error) {
 	if len(opts) > 1 {
 		return nil, invalidf("Set takes at most one option")
 	}
@@ -32,12 +42,13 @@ func (c *Codec) Set(name string, v any, opts ...firestore.SetOption) (*pb.Write,
 	if err := e.value(p, value); err != nil {
 		return nil, err
 	}
-	encoded := e.since(position{})
+	encoded := e.copySince(position{}, *room)
+	*room = encoded
 	if root, _ := wire.ParseValue(encoded); len(encoded) > 0 && root.Kind != wire.MapKind {
 		return nil, invalidf(notADocument, reflect.TypeOf(v))
 	}
 	if c.reusesStrings {
-		c.longStrings = e.longStrings(encoded)
+		c.longStrings = e.longStrings()
 	}
 	return e.write(name, encoded), nil
 }

@@ -27,7 +27,7 @@ import (
 // if they are empty, and later ones only when something has changed.
 type Snapshot struct {
 	// Docs holds the documents by their full names. The map belongs to the listener,
-	// and changes when the loop goes on. The documents in it never change.
+	// and changes when the loop goes on. The documents in it never change, and may be packed.
 	Docs map[string]*pb.Document
 	// Changed names the documents that came, went or changed since the last snapshot.
 	Changed  []string
@@ -121,7 +121,7 @@ func (l *listener) wait(ctx context.Context, err error) error {
 // stream yields snapshots from one stream, and returns why that ended.
 func (l *listener) stream(ctx context.Context, yield func(Snapshot, error) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
-	stream, err := l.client.Raw().Listen(ctx)
+	stream, err := l.client.Listen(ctx)
 	if err != nil {
 		cancel()
 		return err

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -52,15 +53,16 @@ func Rewrite[T any](c *codec.Codec, stored *pb.Document, now time.Time, f func(*
 // The error is that of f, or of the codec, or FAILED_PRECONDITION if the change
 // cannot be made without a risk to fields that T does not know.
 func Edit[T any](c *codec.Codec, shape *codec.Shape, stored *pb.Document, now time.Time, f func(*T) error, opts *Options) (*pb.Document, error) {
-	e := editor[T]{c, stored, now}
-	v, before, err := e.decode(stored)
+	e, room := editor[T]{c, stored, now}, rooms.Get().(*encodings)
+	defer rooms.Put(room)
+	v, before, err := e.decode(stored, &room.before)
 	if err != nil {
 		return nil, err
 	}
 	if err := f(&v); err != nil {
 		return nil, err
 	}
-	after, stamps, err := e.encode(&v)
+	after, stamps, err := e.encode(&v, &room.after)
 	if err != nil || !cmp.Or(opts, &Options{}).FillAlways && maps.EqualFunc(before, after, equal) {
 		return nil, err
 	}
@@ -79,6 +81,12 @@ func Edit[T any](c *codec.Codec, shape *codec.Shape, stored *pb.Document, now ti
 	return next, nil
 }
 
+// encodings hold a value as it is stored before and after a change. [Edit] only compares
+// them and copies from them, so their memory can be used again.
+type encodings struct{ before, after []byte }
+
+var rooms = sync.Pool{New: func() any { return new(encodings) }}
+
 // New is [Edit] for a document that does not exist: f starts from an empty value.
 func New[T any](c *codec.Codec, name string, now time.Time, f func(*T) error) (*pb.Document, error) {
 	e := editor[T]{c, &pb.Document{Name: name}, now}
@@ -89,7 +97,7 @@ func New[T any](c *codec.Codec, name string, now time.Time, f func(*T) error) (*
 	if err := f(&v); err != nil {
 		return nil, err
 	}
-	after, _, err := e.encode(&v)
+	after, _, err := e.encode(&v, new([]byte))
 	if err != nil {
 		return nil, err
 	}
@@ -104,16 +112,17 @@ type editor[T any] struct {
 }
 
 // decode returns doc as a Go value, and the fields that this value is stored as.
-func (e editor[T]) decode(doc *pb.Document) (v T, known fields, err error) {
+func (e editor[T]) decode(doc *pb.Document, room *[]byte) (v T, known fields, err error) {
 	if err = e.codec.Unmarshal(doc, &v); err == nil {
-		known, _, err = e.encode(&v)
+		known, _, err = e.encode(&v, room)
 	}
 	return v, known, err
 }
 
-// encode returns the fields of v, and the paths of those that got the server's time.
-func (e editor[T]) encode(v *T) (fields, [][]string, error) {
-	write, err := e.codec.Set(e.stored.GetName(), v)
+// encode returns the fields of v, which are kept in room, and the paths of those that got
+// the server's time.
+func (e editor[T]) encode(v *T, room *[]byte) (fields, [][]string, error) {
+	write, err := e.codec.SetInto(room, e.stored.GetName(), v)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -124,8 +133,8 @@ func (e editor[T]) encode(v *T) (fields, [][]string, error) {
 
 // readAlike reports whether a and b decode to values that are stored alike.
 func (e editor[T]) readAlike(a, b *pb.Document) bool {
-	_, x, errA := e.decode(a)
-	_, y, errB := e.decode(b)
+	_, x, errA := e.decode(a, new([]byte))
+	_, y, errB := e.decode(b, new([]byte))
 	return errA == nil && errB == nil && maps.EqualFunc(x, y, equal)
 }
 

@@ -129,6 +129,10 @@ func compareNumbers(a, b *pb.Value) int {
 // CompareNames orders the names of two documents ID by ID. Numeric IDs come before
 // all others, in the order of their numbers.
 func CompareNames(a, b string) int {
+	// Most names that are compared have one parent, whose segments need no look.
+	if parent := a[:strings.LastIndexByte(a, '/')+1]; strings.HasPrefix(b, parent) {
+		a, b = a[len(parent):], b[len(parent):]
+	}
 	for a != "" && b != "" {
 		var x, y string
 		x, a, _ = strings.Cut(a, "/")
