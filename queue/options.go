@@ -11,7 +11,7 @@ import (
 	"github.com/firestorex/firestorex/internal/errs"
 )
 
-// MaxShards, which is 256, is the most collections that a queue can be spread over.
+// MaxShards is 256, the most collections that a queue can be spread over.
 const MaxShards = companion.MaxShards
 
 // Options tune a [Queue]. The zero value of each field is a safe default.
