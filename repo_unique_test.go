@@ -15,6 +15,7 @@ import (
 
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"github.com/google/uuid"
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex"
@@ -153,6 +154,19 @@ func TestUniqueValuesFollowTheDocuments(t *testing.T) {
 	if used := srv.Usage(); used.Writes != 3 || used.Reads != 1 {
 		t.Errorf("three writes cost %+v", used)
 	}
+}
+
+func TestAValueFromBeforeATextTagIsHeld(t *testing.T) {
+	t.Parallel()
+	type device struct {
+		Serial uuid.UUID `firestore:"serial" firestorex:"text,unique"`
+	}
+	repo, _, srv := repoOf[device](t)
+	old := device{uuid.UUID{1, 2, 3}}
+	wantRepoError(t, errOf(srv.Client(t).Doc("things/old").Set(t.Context(), old)), nil, codes.OK) // as 16 integers
+	wantDuplicate(t, errOf(repo.Add(t.Context(), old)))
+	putDoc(t, repo, "old", old)
+	wantDuplicate(t, errOf(repo.Add(t.Context(), old)))
 }
 
 func TestUniqueValuesThatCannotBeCheckedAreRefused(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
 )
 
@@ -18,10 +19,10 @@ func (m *Migration) keepUnique(ctx context.Context, e edit) error {
 	case !e.state.Phase.cutOver():
 		return nil
 	case !m.reshapes(e.pair):
-		m.client.DeclareUnique(path.Dir(e.new.name), m.client.UniquePaths(e.old.name))
+		m.client.DeclareUnique(path.Dir(e.new.name), m.client.UniqueFields(e.old.name)...)
 		return nil
 	case e.newShape:
-		return m.announceUnique(ctx, e.state, m.client.UniquePaths(e.new.name))
+		return m.announceUnique(ctx, e.state, m.client.UniqueFields(e.new.name))
 	case e.state.Phase == Retired && m.client.HasUnique(e.old.name):
 		return refusef("unique fields cannot be enforced through Transform once the old collection is retired; use a repository of the new one")
 	}
@@ -30,17 +31,17 @@ func (m *Migration) keepUnique(ctx context.Context, e edit) error {
 		if err != nil {
 			return errNotAState
 		}
-		m.client.DeclareUnique(m.to.Path, [][]string{fieldPath})
+		m.client.DeclareUnique(m.to.Path, core.UniqueField{Path: fieldPath})
 	}
 	return nil
 }
 
-// announceUnique adds paths to the state's unique fields, and waits until every process knows.
-func (m *Migration) announceUnique(ctx context.Context, s *state, paths [][]string) (err error) {
-	for len(paths) > 0 && s.Phase == Finished {
+// announceUnique adds fields to the state's unique fields, and waits until every process knows.
+func (m *Migration) announceUnique(ctx context.Context, s *state, fields []core.UniqueField) (err error) {
+	for len(fields) > 0 && s.Phase == Finished {
 		updated := *s
-		for _, fieldPath := range paths {
-			if field := query.JoinPath(fieldPath...); !slices.Contains(updated.Unique, field) {
+		for _, unique := range fields {
+			if field := query.JoinPath(unique.Path...); !slices.Contains(updated.Unique, field) {
 				updated.Unique = append(slices.Clip(updated.Unique), field)
 			}
 		}

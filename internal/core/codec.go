@@ -36,7 +36,7 @@ func (c *Client) Codec() *codec.Codec {
 // A documentType is what a client knows of the Go type of a document.
 type documentType struct {
 	shape  *codec.Shape
-	unique [][]string // the paths of its unique fields
+	unique []UniqueField
 	err    error
 }
 
@@ -52,7 +52,7 @@ func (c *Client) DeclareType(collection string, t reflect.Type) (*codec.Shape, e
 		found, _ = types.LoadOrStore(t, describeType(c.Codec(), t))
 	}
 	known, _ := found.(*documentType)
-	c.DeclareUnique(collection, known.unique)
+	c.DeclareUnique(collection, known.unique...)
 	return known.shape, known.err
 }
 
@@ -68,9 +68,10 @@ func describeType(c *codec.Codec, t reflect.Type) *documentType {
 	if err != nil {
 		return &documentType{err: err}
 	}
-	known := &documentType{shape: shape, unique: shape.Unique()}
-	for _, at := range known.unique {
+	known := &documentType{shape: shape}
+	for _, at := range shape.Unique() {
 		field, _ := shape.At(at)
+		known.unique = append(known.unique, UniqueField{Path: at, OlderForms: field.OlderForms})
 		if !slices.Contains([]codec.Kind{codec.String, codec.Bytes, codec.Integer, codec.Reference, codec.Any}, field.Kind()) {
 			known.err = errs.Invalid("field %s of %v is tagged unique, so it must be stored as a string, bytes, an integer or a reference", query.JoinPath(at...), t)
 		}

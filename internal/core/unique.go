@@ -17,12 +17,15 @@ import (
 // ErrDuplicate is exported and documented by the root package.
 var ErrDuplicate = unique.ErrDuplicate
 
-// DeclareUnique makes the fields at paths unique, from now on, in the collection with
+// A UniqueField is a field whose values must be unique.
+type UniqueField = unique.Field
+
+// DeclareUnique makes fields unique, from now on, in the collection with
 // this full name and in each that differs from it only in its parents' IDs.
-func (c *Client) DeclareUnique(collection string, paths [][]string) {
-	for _, path := range paths {
-		if c.transport.Unique.Declare(collection, path) {
-			index := indexes.RequireOrder(wire.CollectionID(collection+"/"), query.JoinPath(path...), indexes.Ascending)
+func (c *Client) DeclareUnique(collection string, fields ...UniqueField) {
+	for _, field := range fields {
+		if c.transport.Unique.Declare(collection, field) {
+			index := indexes.RequireOrder(wire.CollectionID(collection+"/"), query.JoinPath(field.Path...), indexes.Ascending)
 			c.DeclareIndexes(func() indexes.Spec { return indexes.Spec{Required: []indexes.RequiredIndex{index}} })
 		}
 	}
@@ -37,7 +40,7 @@ func (c *Client) BorrowUnique(ctx context.Context) (release func(), err error) {
 			release()
 		}
 	}
-	records := &pb.StructuredQuery{From: []*pb.StructuredQuery_CollectionSelector{{CollectionId: unique.Records}}}
+	records := query.Collection(unique.Records)
 	for row, err := range c.Own().Query(readtime.With(ctx, nil), c.database+"/documents", records, nil) {
 		var releaseOne func()
 		if err == nil && row.Doc != nil {
@@ -57,8 +60,8 @@ func (c *Client) BorrowUnique(ctx context.Context) (release func(), err error) {
 // HasUnique reports whether the document with this full name has a unique field.
 func (c *Client) HasUnique(name string) bool { return c.transport.Unique.Has(name) }
 
-// UniquePaths returns the paths of the unique fields of the document with this full name.
-func (c *Client) UniquePaths(name string) [][]string { return c.transport.Unique.Paths(name) }
+// UniqueFields returns the unique fields of the document with this full name.
+func (c *Client) UniqueFields(name string) []UniqueField { return c.transport.Unique.List(name) }
 
 // ClaimsUnique reports whether w stores a value in a unique field.
 func (c *Client) ClaimsUnique(w *pb.Write) bool { return c.transport.Unique.AnyClaim(w) }

@@ -137,15 +137,22 @@ func (c claim) lock(database string) string {
 	return fmt.Sprintf("%s/documents/%s/%x", database, lockCollection, sum[:2])
 }
 
-// holders returns the query for the documents that hold the value now.
+// holders returns the query for the documents that hold the value now, in any form.
 func (c claim) holders() *pb.RunQueryRequest {
+	where := query.Comparison(query.Field(c.field.name), pb.StructuredQuery_FieldFilter_EQUAL, c.value)
+	if typed := c.field.typed.Load(); typed != nil {
+		// Only a value with several parts gives an error, and a unique value has one.
+		if older, _ := typed.OlderForms(c.value); len(older) > 0 {
+			where = query.Comparison(query.Field(c.field.name), pb.StructuredQuery_FieldFilter_IN, wire.Array(append(older, c.value)))
+		}
+	}
 	collection := c.collection()
 	return &pb.RunQueryRequest{
 		Parent: collection[:strings.LastIndexByte(collection, '/')],
 		QueryType: &pb.RunQueryRequest_StructuredQuery{StructuredQuery: &pb.StructuredQuery{
 			Select: query.NamesOnly(),
 			From:   []*pb.StructuredQuery_CollectionSelector{{CollectionId: wire.CollectionID(c.doc)}},
-			Where:  query.Comparison(query.Field(c.field.name), pb.StructuredQuery_FieldFilter_EQUAL, c.value),
+			Where:  where,
 			Limit:  wrapperspb.Int32(int32(len(c.rewritten) + 1)),
 		}},
 	}

@@ -1,6 +1,7 @@
 package unique
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -32,12 +33,20 @@ type Fields struct {
 	byPattern sync.Map   // from a pattern to its []*field, a slice that is never changed
 }
 
+// A Field is a field whose values must be unique.
+type Field struct {
+	Path []string
+	// OlderForms, unless nil, returns the other forms in which documents may hold a value.
+	OlderForms func(...*pb.Value) ([]*pb.Value, error)
+}
+
 // A field is unique in each collection that has its pattern.
 type field struct {
 	pattern  string
 	path     []string
-	name     string      // path, as the service spells it
-	recorded atomic.Bool // its document in Records has been seen
+	name     string                // path, as the service spells it
+	typed    atomic.Pointer[Field] // the first declaration that has OlderForms
+	recorded atomic.Bool           // its document in Records has been seen
 
 	declared  bool // by a Go type, and so for the client's lifetime
 	borrowers int  // callers of [Fields.Borrow] that have not released it
@@ -55,13 +64,16 @@ func patternOf(name string) string {
 	return strings.Join(collections, "/")
 }
 
-// Declare makes the field at path unique in the collection with this full name, and
+// Declare makes a field unique in the collection with this full name, and
 // in each that has the same collection IDs under other parents. It reports whether
 // that is news.
-func (f *Fields) Declare(collection string, path []string) bool {
+func (f *Fields) Declare(collection string, declared Field) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	added := f.add(patternOf(collection), path)
+	added := f.add(patternOf(collection), declared.Path)
+	if declared.OlderForms != nil && added.typed.Load() == nil {
+		added.typed.Store(new(declared))
+	}
 	known := added.declared
 	added.declared = true
 	return !known
@@ -107,12 +119,12 @@ func (f *Fields) add(pattern string, path []string) *field {
 // Has reports whether the document with this full name has a unique field.
 func (f *Fields) Has(doc string) bool { return !f.none() && len(f.of(doc)) > 0 }
 
-// Paths returns the paths of the unique fields of the document with this full name.
-func (f *Fields) Paths(doc string) (paths [][]string) {
+// List returns the unique fields of the document with this full name.
+func (f *Fields) List(doc string) (fields []Field) {
 	for _, field := range f.of(doc) {
-		paths = append(paths, field.path)
+		fields = append(fields, *cmp.Or(field.typed.Load(), &Field{Path: field.path}))
 	}
-	return paths
+	return fields
 }
 
 // none lets the calls of a client that has no unique field skip all other work.
