@@ -18,17 +18,18 @@ import (
 // not among [Analyzers], since using the SDK's client is no mistake.
 var Adopt = newRule("adopt", "replace firestore.NewClient with firestorex.NewClient (off unless -adopt is given)", func(p *pass) {
 	constructors := slices.Collect(p.Calls("NewClient", "NewClientWithDatabase"))
-	// A test file can use what another file declares, but not the other way round.
-	slices.SortStableFunc(constructors, func(a, b source.Call) int { return p.hostRank(a) - p.hostRank(b) })
-	var host source.Call // the call in whose file the unwrapping function is declared
+	// The unwrapping function goes into the file of the first call that needs it. That
+	// must be a file that is always compiled, if there is one.
+	slices.SortStableFunc(constructors, func(a, b source.Call) int { return p.buildRestriction(a) - p.buildRestriction(b) })
+	var unwrapFile *ast.File
 	for _, call := range constructors {
 		edits, ok := p.callFirestorex(call)
 		if ok && !p.acceptsOurClient(p.At(call)) {
-			if host.CallExpr == nil {
-				host = call
+			if unwrapFile == nil {
+				unwrapFile = p.fileOf(call)
 			}
 			var unwrapping []analysis.TextEdit
-			unwrapping, ok = p.unwrap(call, host, edits[0])
+			unwrapping, ok = p.unwrap(call, unwrapFile, edits[0])
 			edits = append(unwrapping, edits[1:]...)
 		}
 		var fix *analysis.SuggestedFix
@@ -50,8 +51,9 @@ var Adopt = newRule("adopt", "replace firestore.NewClient with firestorex.NewCli
 
 const unwrapName = "unwrapFirestorex"
 
-// hostRank orders calls by how widely their file is compiled.
-func (p *pass) hostRank(call source.Call) int {
+// buildRestriction is 0 for a call in a file that is always compiled. It is higher in
+// a file with a build constraint, and higher still in a test file.
+func (p *pass) buildRestriction(call source.Call) int {
 	rank := 0
 	if p.inTest(call) {
 		rank += 2
@@ -117,14 +119,13 @@ func (p *pass) acceptsOurClient(c inspector.Cursor) bool {
 
 // unwrap extends the edit that renames the call, so that the result is still a
 // *firestore.Client. The fixes of one package all declare the function that does
-// this in the same place, and the driver merges identical edits.
-func (p *pass) unwrap(call, host source.Call, rename analysis.TextEdit) ([]analysis.TextEdit, bool) {
+// this at the end of the given file, and the driver merges identical edits.
+func (p *pass) unwrap(call source.Call, file *ast.File, rename analysis.TextEdit) ([]analysis.TextEdit, bool) {
 	rename.NewText = append([]byte(unwrapName+"("), rename.NewText...)
 	edits := []analysis.TextEdit{rename, insert(call.End(), ")")}
 	if declared := p.driver.Pkg.Scope().Lookup(unwrapName); declared != nil {
 		return edits, true
 	}
-	file := p.fileOf(host)
 	ours, imports := p.importFirestorex(file)
 	sdk := p.PkgNameOf(p.importOf(file, source.SDKPath)).Name() + "."
 	if sdk == ".." {

@@ -46,6 +46,10 @@ func (p *pass) history(query ast.Expr, stopAt ...string) queryHistory {
 			}
 			return
 		}
+		if call, ok := p.AsCall(e); ok && call.Is("firestorex.Select") {
+			follow(call.Args[0])
+			return
+		}
 		v := p.Variable(e)
 		if v == nil || !slices.Contains(queryTypes, source.TypeName(p.TypeOf(e))) {
 			h.starts = append(h.starts, e)

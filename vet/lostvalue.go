@@ -25,10 +25,10 @@ var LostValue = newRule("lostvalue", "report values that the SDK would store as 
 		case call.Is("DocumentRef.Update", "Transaction.Update", "WriteBatch.Update", "BulkWriter.Update"):
 			values.check(call.Args[1], encoding.Use{})
 		case call.Is("Query.Where", "Query.WherePath"):
-			values.check(call.Args[2], encoding.Use{Listed: true})
+			values.check(call.Args[2], encoding.Use{InArrayOrQuery: true})
 		case call.Is("Query.WhereEntity"), call.Is(cursorMethods...):
 			for _, arg := range call.Args {
-				values.check(arg, encoding.Use{Listed: true})
+				values.check(arg, encoding.Use{InArrayOrQuery: true})
 			}
 		case call.Is("DocumentSnapshot.DataTo"):
 			values.check(call.Args[0], encoding.Use{Decoded: true})
@@ -219,7 +219,7 @@ func (c valueChecker) checkContents(e ast.Expr, use encoding.Use) {
 	switch {
 	case isCall && call.Is("ArrayUnion", "ArrayRemove"):
 		for _, arg := range call.Args {
-			c.check(arg, encoding.Use{Listed: true})
+			c.check(arg, encoding.Use{InArrayOrQuery: true})
 		}
 	case isCall && call.Is("Increment", "FieldTransformIncrement", "FieldTransformMaximum", "FieldTransformMinimum"):
 		c.checkOperand(call)
@@ -240,7 +240,7 @@ func (c valueChecker) checkContents(e ast.Expr, use encoding.Use) {
 		for i := range fields.NumFields() {
 			field := fields.Field(i)
 			if value := c.Field(literal, field.Name()); value != nil && field.Exported() && encoding.ParseTag(fields.Tag(i)).Name != "-" {
-				element(value, field.Type(), encoding.Use{Listed: use.Listed})
+				element(value, field.Type(), encoding.Use{InArrayOrQuery: use.InArrayOrQuery})
 			}
 		}
 	case literal != nil && elementType != nil:
@@ -275,7 +275,7 @@ func elementsOf(container types.Type, use encoding.Use) (types.Type, encoding.Us
 	if _, isMap := container.(*types.Map); isMap || source.TypeName(list.Elem()) == "Update" {
 		return list.Elem(), use
 	}
-	return list.Elem(), encoding.Use{Listed: true}
+	return list.Elem(), encoding.Use{InArrayOrQuery: true}
 }
 
 // storedElements returns the values of the statements v[key] = value that may run
@@ -349,7 +349,7 @@ func isPrinting(call source.Call) bool {
 	return strings.HasPrefix(call.Name, "fmt.") || strings.HasPrefix(call.Name, "log.") || strings.HasPrefix(call.Name, "log/slog.")
 }
 
-// checkOperand checks the number given to Increment and its kin, which accept
+// checkOperand checks the number given to Increment, Maximum or Minimum. They accept
 // only some of the built-in number types, and no named one.
 func (c valueChecker) checkOperand(call source.Call) {
 	for _, e := range c.concreteOrigins(call.Args[0]) {

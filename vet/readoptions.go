@@ -10,7 +10,7 @@ import (
 )
 
 // ReadOptions reports WithReadOptions on a client or a collection, and on a
-// query that shares its options with a collection that the code keeps.
+// query that shares its options with a collection that other code can use.
 var ReadOptions = newRule("readoptions", "report WithReadOptions on a client or a collection, which it changes in place", func(p *pass) {
 	const remedy = "pass a context from stale.At or stale.By, or read in a transaction with TransactionReadTime"
 	for call := range p.Calls("Client.WithReadOptions") {
@@ -19,21 +19,21 @@ var ReadOptions = newRule("readoptions", "report WithReadOptions on a client or 
 		}
 	}
 	for call := range p.Calls("CollectionRef.WithReadOptions") {
-		if len(call.Args) > 0 && (p.isKeptCollection(call.Receiver) || !p.isOnlyQueried(p.At(call))) {
+		if len(call.Args) > 0 && (p.isSharedCollection(call.Receiver) || !p.isOnlyQueried(p.At(call))) {
 			p.reportf(call.Method(), "WithReadOptions changes the collection itself and every query made from it, "+
 				"while aggregations and its documents' Get ignore it; %s", remedy)
 		}
 	}
 	for call := range p.Calls("Query.WithReadOptions") {
-		if len(call.Args) > 0 && slices.ContainsFunc(p.history(call.Receiver).starts, p.isKeptCollection) {
+		if len(call.Args) > 0 && slices.ContainsFunc(p.history(call.Receiver).starts, p.isSharedCollection) {
 			p.reportf(call.Method(), "WithReadOptions also changes the collection that this query was made from, and its other queries; %s", remedy)
 		}
 	}
 })
 
-// isKeptCollection reports whether e is a collection or a collection group, or the
+// isSharedCollection reports whether e is a collection or a collection group, or the
 // query of one, that other code can use too.
-func (p *pass) isKeptCollection(e ast.Expr) bool {
+func (p *pass) isSharedCollection(e ast.Expr) bool {
 	if selector, ok := e.(*ast.SelectorExpr); ok && selector.Sel.Name == "Query" {
 		e = selector.X
 	}

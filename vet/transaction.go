@@ -89,6 +89,7 @@ var outsideCalls = map[string]outsideCall{
 
 	source.FirestorexPath + "/sharded.Counter.Add": {write, "Counter.AddTx"},
 	source.FirestorexPath + "/queue.Queue.Enqueue": {write, "Queue.EnqueueTx"},
+	source.FirestorexPath + "/queue.Typed.Enqueue": {write, "Typed.EnqueueTx"},
 }
 
 func (p *pass) transactionParameter(function inspector.Cursor) *types.Var {
@@ -131,18 +132,18 @@ func (p *pass) ownCalls(function inspector.Cursor) []source.Call {
 
 func (p *pass) checkOutside(function inspector.Cursor, tx *types.Var) {
 	for _, call := range p.ownCalls(function) {
-		culprit, found := p.findOutsideCall(call, map[*types.Func]bool{})
-		isIndirect := culprit.CallExpr != call.CallExpr
+		bypass, found := p.findOutsideCall(call, map[*types.Func]bool{})
+		isIndirect := bypass.CallExpr != call.CallExpr
 		// A function that joins its caller's transaction cannot know whether that has
 		// written yet, so it may have to look things up outside it.
-		if !found || isIndirect && outsideCalls[culprit.Name].access == read && !p.isWholeTransaction(function) {
+		if !found || isIndirect && outsideCalls[bypass.Name].access == read && !p.isWholeTransaction(function) {
 			continue
 		}
-		subject := strings.TrimPrefix(path.Base(culprit.Name), "firestorex.")
+		subject := strings.TrimPrefix(path.Base(bypass.Name), "firestorex.")
 		if isIndirect {
 			subject = call.Func.Name() + " calls " + subject + ", which"
 		}
-		if outside := outsideCalls[culprit.Name]; outside.access == read {
+		if outside := outsideCalls[bypass.Name]; outside.access == read {
 			p.reportWithFix(call.Method(), p.readThrough(tx, call, function),
 				"%s reads outside the transaction, which can then commit on data that has changed; use %s", subject, outside.instead)
 		} else if !p.isReadOnly(function) {
@@ -169,8 +170,8 @@ func (p *pass) findOutsideCall(call source.Call, seen map[*types.Func]bool) (sou
 	}
 	seen[call.Func] = true
 	for _, inner := range p.ownCalls(helper) {
-		if culprit, found := p.findOutsideCall(inner, seen); found {
-			return culprit, true
+		if bypass, found := p.findOutsideCall(inner, seen); found {
+			return bypass, true
 		}
 	}
 	return call, false

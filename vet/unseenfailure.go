@@ -18,9 +18,7 @@ var UnseenFailure = newRule("unseenfailure", "report unread BulkWriter results, 
 	for _, call := range p.AllCalls() {
 		isWrite := outsideCalls[call.Name].access == write || call.Is("Client.RunTransaction") && !p.hasReadOnlyOption(call)
 		switch {
-		case !isWrite || p.inTest(call):
-		case call.Is("firestorex.Repo.Replace", "firestorex.Repo.UpdateIf", "firestorex.Repo.DeleteIf"): // A version lets these apply only once.
-		case call.Is(source.FirestorexPath+"/queue.Queue.Enqueue") && len(call.Args) > 2: // So may an option, such as queue.Key.
+		case !isWrite || p.inTest(call) || p.mayApplyOnlyOnce(call):
 		case strings.HasPrefix(call.Name, "BulkWriter."):
 			if p.isDropped(p.At(call), map[*types.Var]bool{}) {
 				p.reportf(call.Method(), "nothing reads this BulkWriter job's result, so a failed write goes unnoticed; "+
@@ -32,6 +30,21 @@ var UnseenFailure = newRule("unseenfailure", "report unread BulkWriter results, 
 		}
 	}
 })
+
+// mayApplyOnlyOnce reports whether a write has an argument that can keep a second
+// attempt from applying: a version, or an option such as queue.Key.
+func (p *pass) mayApplyOnlyOnce(call source.Call) bool {
+	switch call.Name {
+	case "firestorex.Repo.Replace", "firestorex.Repo.UpdateIf", "firestorex.Repo.DeleteIf":
+		return true
+	case "firestorex.Repo.Patch":
+		version, isConstant := p.ConstantString(call.Args[3])
+		return !isConstant || version != "" // "" stands for any version
+	case source.FirestorexPath + "/queue.Queue.Enqueue", source.FirestorexPath + "/queue.Typed.Enqueue":
+		return len(call.Args) > 2
+	}
+	return false
+}
 
 // isDropped reports whether the value of the expression c (or its first value)
 // is discarded, or only ever collected in local variables and counted.
@@ -73,7 +86,7 @@ func (p *pass) isRepeatedBlindly(call source.Call) bool {
 		return false
 	}
 	err := p.Variable(targets[len(targets)-1])
-	return err != nil && p.endsOnSuccess(loop, call, err) && !p.changesBetweenAttempts(loop, call, err) && !p.sortsFailures(loop, err)
+	return err != nil && p.endsOnSuccess(loop, call, err) && !p.changesBetweenAttempts(loop, call, err) && !p.distinguishesErrors(loop, err)
 }
 
 // endsOnSuccess recognises the three ways to write a retry loop:
@@ -138,10 +151,10 @@ func (p *pass) changesBetweenAttempts(loop inspector.Cursor, call source.Call, e
 	})
 }
 
-// sortsFailures reports whether the loop looks at which error it got. A loop
+// distinguishesErrors reports whether the loop looks at which error it got. A loop
 // that names a status code of an unknown outcome, and not ErrOutcomeUnknown, is
 // taken to retry on that code.
-func (p *pass) sortsFailures(loop inspector.Cursor, err *types.Var) bool {
+func (p *pass) distinguishesErrors(loop inspector.Cursor, err *types.Var) bool {
 	mentions := func(names ...string) bool {
 		return source.Contains(loop.Node(), func(e ast.Expr) bool { return slices.Contains(names, source.Name(p.Object(e))) })
 	}

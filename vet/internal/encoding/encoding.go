@@ -14,10 +14,10 @@ import (
 // A Use says where a value goes, since the SDK accepts different types in
 // different places. The zero value is a field of a document that is written.
 type Use struct {
-	// Listed is set inside an array, and for the values of a query. There the SDK
-	// does not look for transforms, so it accepts a map key of a named string
+	// InArrayOrQuery is set inside an array, and for the values of a query. There the
+	// SDK does not look for transforms, so it accepts a map key of a named string
 	// type, and refuses a serverTimestamp field.
-	Listed bool
+	InArrayOrQuery bool
 	// Merged is set for the maps of a Set with MergeAll, which the SDK takes apart
 	// before it encodes their values.
 	Merged bool
@@ -65,8 +65,8 @@ func IsDocument(t types.Type) bool {
 }
 
 type visit struct {
-	t      types.Type
-	listed bool
+	t              types.Type
+	inArrayOrQuery bool
 }
 
 type checker struct {
@@ -84,10 +84,10 @@ func (c *checker) check(t types.Type, path string, use Use) {
 		return
 	}
 	if _, isNamed := t.(*types.Named); isNamed {
-		if c.seen[visit{t, use.Listed}] {
+		if c.seen[visit{t, use.InArrayOrQuery}] {
 			return
 		}
-		c.seen[visit{t, use.Listed}] = true
+		c.seen[visit{t, use.InArrayOrQuery}] = true
 		if use.Decoded && hasMethod(t, "UnmarshalFirestore") {
 			c.add(path, "(%s) has an UnmarshalFirestore method that the SDK never calls; read it with firestorex.Repo", Display(t))
 			return
@@ -139,7 +139,7 @@ func remedyIfRefused(t types.Type) string {
 }
 
 func (c *checker) checkElements(element types.Type, path string, use Use) {
-	use.Listed = true
+	use.InArrayOrQuery = true
 	c.check(element, path+"[]", use)
 }
 
@@ -155,7 +155,7 @@ func (c *checker) checkMap(m *types.Map, path string, use Use) {
 			outcome = "the SDK does not turn into field names"
 		}
 		c.add(path, "has keys of type %s, which %s; use string keys, or %s", Display(key), outcome, useRepo)
-	case key != basic && !use.Listed && !use.Merged:
+	case key != basic && !use.InArrayOrQuery && !use.Merged:
 		c.add(path, "has keys of the named type %s, on which the SDK panics; use string keys, or %s", Display(key), useRepo)
 	}
 	c.check(m.Elem(), path+"[]", use)
@@ -210,7 +210,7 @@ func (c *checker) checkEmbedded(embedded field, fields []field, path string, use
 func (c *checker) checkServerTimestamp(f field, path string, use Use) {
 	switch {
 	case use.Decoded:
-	case use.Listed:
+	case use.InArrayOrQuery:
 		c.add(path, "is a serverTimestamp field in an array or a query, which is refused by the SDK; remove the option and set the time yourself")
 	case source.TypeName(f.Type()) != "time.Time" && f.Type() != types.Typ[types.Invalid]:
 		c.add(path, "(%s) is refused by the SDK as a serverTimestamp field; make it a time.Time", Display(f.Type()))

@@ -58,7 +58,11 @@ type Call struct {
 
 func index(pass *analysis.Pass) (any, error) {
 	p := &Package{Info: pass.TypesInfo, Root: pass.ResultOf[inspect.Analyzer].(*inspector.Inspector).Root()}
-	p.calls = slices.Collect(p.CallsIn(p.Root))
+	for c := range p.Root.Preorder((*ast.CallExpr)(nil)) {
+		if call, ok := p.AsCall(c.Node()); ok {
+			p.calls = append(p.calls, call)
+		}
+	}
 	p.references = sync.OnceValue(func() map[types.Object][]inspector.Cursor {
 		references := map[types.Object][]inspector.Cursor{}
 		for c := range p.Root.Preorder((*ast.Ident)(nil)) {
@@ -176,17 +180,6 @@ func (p *Package) Calls(names ...string) iter.Seq[Call] {
 	return func(yield func(Call) bool) {
 		for _, call := range p.calls {
 			if call.Is(names...) && !yield(call) {
-				return
-			}
-		}
-	}
-}
-
-// CallsIn returns the calls at or below c, those in function literals included.
-func (p *Package) CallsIn(c inspector.Cursor) iter.Seq[Call] {
-	return func(yield func(Call) bool) {
-		for c := range c.Preorder((*ast.CallExpr)(nil)) {
-			if call, ok := p.AsCall(c.Node()); ok && !yield(call) {
 				return
 			}
 		}

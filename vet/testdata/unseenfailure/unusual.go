@@ -19,3 +19,16 @@ func safeToRepeat(ctx context.Context, c *firestore.Client, repo *firestorex.Rep
 		}
 	}
 }
+
+func patches(ctx context.Context, repo *firestorex.Repo[struct{}], version firestorex.Version) {
+	for range 3 {
+		if _, err := repo.Patch(ctx, "a", struct{}{}, version, "n"); err == nil {
+			break
+		}
+	}
+	for range 3 {
+		if _, err := repo.Patch(ctx, "a", struct{}{}, "", "n"); err == nil { // want `repeats a failed write`
+			break
+		}
+	}
+}
