@@ -14,31 +14,6 @@ import (
 	"github.com/firestorex/firestorex/internal/memstore/load"
 )
 
-// Load holds the limits of the load model, in writes a second of the server's
-// clock. Zero means the default, and a negative rate turns that limit off.
-//
-//   - DocumentWrites: the sustained rate for one document; 1 by default.
-//   - SequentialWrites: the rate at one end of an index; 500 by default.
-//   - ColdWrites: the rate that a new collection takes at first; 500 by default.
-//
-// The defaults are Google's published guidance. The model compares designs; it
-// does not predict production's throughput.
-type Load = load.Limits
-
-// LoadStats counts the commits that the load model refused, by cause
-// (HotDocument, SequentialIndex, ColdCollection), and the deleted index entries
-// that queries scanned past (SteppedOver).
-type LoadStats = load.Stats
-
-// LoadStats returns the load model's counts so far. They are zero without
-// [Options.Load].
-func (s *Server) LoadStats() LoadStats {
-	if e, ok := s.backend.(*embedded); ok {
-		return e.store.LoadStats()
-	}
-	return LoadStats{}
-}
-
 // DeployIndexes adds indexes, exemptions and TTL policies to [Options.Indexes], as
 // merging them into the index file and deploying that would. They take effect at
 // once. In front of an emulator, which knows none of them, it does nothing.
@@ -54,7 +29,7 @@ type embedded struct{ store *memstore.Store }
 func newEmbedded(o Options, clock *clock) *embedded {
 	return &embedded{memstore.New(memstore.Options{
 		Now:            clock.now,
-		Load:           o.Load,
+		Load:           (*load.Limits)(o.Load),
 		Indexes:        o.Indexes,
 		RequireIndexes: o.RequireIndexes,
 		TTLDelay:       o.TTLDelay,

@@ -75,7 +75,7 @@ func ExampleServer_PauseOpenConnections() {
 	must(post.Set(ctx, map[string]any{"likes": 1}))
 
 	resume := srv.PauseOpenConnections(firestoretest.BothWays)
-	time.AfterFunc(100*time.Millisecond, resume)
+	time.AfterFunc(10*time.Millisecond, resume)
 	srv.Throttle(firestoretest.ToServer, 100_000)
 
 	must(post.Update(ctx, []firestore.Update{{Path: "likes", Value: firestore.Increment(1)}}))

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/firestorex/firestorex/internal/exportfile"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // A jsonFixtures turns a plain JSON file into documents. Its errors give a line
@@ -109,28 +110,28 @@ func (f *jsonFixtures) fields(v hujson.Value) (map[string]*pb.Value, error) {
 func (f *jsonFixtures) value(v hujson.Value) (*pb.Value, error) {
 	switch x := v.Value.(type) {
 	case *hujson.Array:
-		array := &pb.ArrayValue{Values: make([]*pb.Value, len(x.Elements))}
+		elements := make([]*pb.Value, len(x.Elements))
 		for i, e := range x.Elements {
 			var err error
-			if array.Values[i], err = f.value(e); err != nil {
+			if elements[i], err = f.value(e); err != nil {
 				return nil, err
 			}
 		}
-		return &pb.Value{ValueType: &pb.Value_ArrayValue{ArrayValue: array}}, nil
+		return wire.Array(elements), nil
 	case *hujson.Object:
 		if len(x.Members) == 1 && typedValueKeys[x.Members[0].Name.Value.(hujson.Literal).String()] {
 			return f.typedValue(v)
 		}
 		fields, err := f.fields(v)
-		return &pb.Value{ValueType: &pb.Value_MapValue{MapValue: &pb.MapValue{Fields: fields}}}, err
+		return wire.Map(fields), err
 	}
 	switch literal := v.Value.(hujson.Literal); literal.Kind() {
 	case 'n':
-		return &pb.Value{ValueType: &pb.Value_NullValue{}}, nil
+		return wire.Null(), nil
 	case 't', 'f':
-		return &pb.Value{ValueType: &pb.Value_BooleanValue{BooleanValue: literal.Bool()}}, nil
+		return wire.Bool(literal.Bool()), nil
 	case '"':
-		return &pb.Value{ValueType: &pb.Value_StringValue{StringValue: literal.String()}}, nil
+		return wire.String(literal.String()), nil
 	default:
 		return f.number(v, string(literal))
 	}
@@ -143,13 +144,13 @@ func (f *jsonFixtures) number(v hujson.Value, text string) (*pb.Value, error) {
 		if err != nil {
 			return nil, f.errorAt(v, "this integer does not fit in 64 bits; end it with .0 to store a double")
 		}
-		return &pb.Value{ValueType: &pb.Value_IntegerValue{IntegerValue: n}}, nil
+		return wire.Int(n), nil
 	}
 	x, err := strconv.ParseFloat(text, 64)
 	if err != nil {
 		return nil, f.errorAt(v, "this number is too large for a double")
 	}
-	return &pb.Value{ValueType: &pb.Value_DoubleValue{DoubleValue: x}}, nil
+	return wire.Double(x), nil
 }
 
 // typedValueKeys mark the values that JSON cannot spell. They are written as in

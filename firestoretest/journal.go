@@ -8,6 +8,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // The journal keeps the latest calls within both of these bounds, and always
@@ -54,7 +56,7 @@ type Call struct {
 func (c Call) Documents() []string {
 	var paths []string
 	for _, name := range documentsOf(c.Request) {
-		paths = append(paths, shortPath(name))
+		paths = append(paths, wire.Relative(name))
 	}
 	return paths
 }
@@ -94,7 +96,7 @@ func (s *Server) Calls(methods ...Method) []Call {
 	for _, e := range s.journal.entries {
 		if selects(methods, e.method.name) {
 			request := e.method.request.New().Interface()
-			_ = proto.Unmarshal(e.wire, request) // it was decoded once already
+			_ = proto.Unmarshal(e.encoded, request) // it was decoded once already
 			calls = append(calls, Call{Method: e.method.name, Request: request, Done: e.done, Code: e.code, Usage: e.usage})
 		}
 	}
@@ -119,20 +121,20 @@ type journal struct {
 type entry struct {
 	journal *journal
 	method  *method
-	wire    []byte
+	encoded []byte
 	usage   Usage
 	code    codes.Code
 	done    bool
 }
 
-func (j *journal) begin(m *method, wire []byte) *entry {
-	e := &entry{journal: j, method: m, wire: wire}
+func (j *journal) begin(m *method, encoded []byte) *entry {
+	e := &entry{journal: j, method: m, encoded: encoded}
 	e.charge(Usage{RPCs: 1})
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.bytes += len(wire)
+	j.bytes += len(encoded)
 	for len(j.entries) >= maxCalls || j.bytes > maxCallBytes && len(j.entries) > 0 {
-		j.bytes -= len(j.entries[0].wire)
+		j.bytes -= len(j.entries[0].encoded)
 		j.entries[0] = nil
 		j.entries = j.entries[1:]
 	}

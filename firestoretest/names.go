@@ -5,6 +5,8 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 // databaseOf returns the IDs of the project and database that a request
@@ -51,16 +53,9 @@ func documentsOf(request proto.Message) []string {
 	case interface{ GetWrites() []*pb.Write }:
 		var names []string
 		for _, w := range r.GetWrites() {
-			// A write sets exactly one of the three.
-			names = append(names, w.GetUpdate().GetName()+w.GetDelete()+w.GetTransform().GetDocument())
+			names = append(names, wire.Target(w))
 		}
 		return names
 	}
 	return nil
-}
-
-// shortPath returns "users/ada" for "projects/P/databases/D/documents/users/ada".
-func shortPath(name string) string {
-	parts := strings.SplitN(name, "/", 6)
-	return parts[len(parts)-1]
 }

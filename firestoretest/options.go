@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -96,6 +97,8 @@ func (o Options) validate() error {
 		return invalidArgument("Options.HistoryBytes is %d; it must not be negative", o.HistoryBytes)
 	case o.TTLDelay < 0:
 		return invalidArgument("Options.TTLDelay is %v; it must not be negative", o.TTLDelay)
+	case o.Load != nil && slices.ContainsFunc([]float64{o.Load.DocumentWrites, o.Load.SequentialWrites, o.Load.ColdWrites}, math.IsNaN):
+		return invalidArgument("Options.Load has a rate that is NaN")
 	case o.NoNetwork && o.Addr != "":
 		return invalidArgument("Options.NoNetwork opens no port, so it cannot have an Addr")
 	case o.Upstream != "" && o.needsStore():

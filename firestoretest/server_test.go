@@ -2,6 +2,7 @@ package firestoretest_test
 
 import (
 	"context"
+	"math"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/firestorex/firestorex/firestoretest"
@@ -155,11 +157,12 @@ func TestBadOptions(t *testing.T) {
 		"Addr":         {Addr: "8080"},
 		"Upstream":     {Upstream: "localhost"},
 		"NoNetwork":    {NoNetwork: true, Addr: ":0"},
+		"NaN":          {Load: &firestoretest.Load{ColdWrites: math.NaN()}},
 		"MaxStreams":   {MaxStreams: -1},
 		"HistoryBytes": {HistoryBytes: -1},
 		"Load":         {Load: &firestoretest.Load{}, Upstream: "127.0.0.1:1"},
 	} {
-		if _, err := firestoretest.Start(&opts); err == nil || !strings.Contains(err.Error(), field) {
+		if _, err := firestoretest.Start(&opts); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), field) {
 			t.Errorf("got %v, want an error that names %s", err, field)
 		}
 	}

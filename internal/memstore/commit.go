@@ -19,7 +19,7 @@ func (s *Store) Commit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitRe
 	writes, err := parseRequest(req, req.Database, req.Writes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	arrived := s.arrive(writes)
+	arrived := s.arrivalTime(writes)
 	if len(req.Transaction) == 0 {
 		if err != nil {
 			return nil, err
@@ -61,7 +61,7 @@ func (s *Store) BatchWrite(ctx context.Context, req *pb.BatchWriteRequest) (*pb.
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	arrived, res := s.arrive(writes), &pb.BatchWriteResponse{}
+	arrived, res := s.arrivalTime(writes), &pb.BatchWriteResponse{}
 	for i := range writes {
 		result := &pb.WriteResult{}
 		one, err := s.commit(ctx, nil, writes[i:i+1], arrived)
@@ -74,14 +74,14 @@ func (s *Store) BatchWrite(ctx context.Context, req *pb.BatchWriteRequest) (*pb.
 	return res, nil
 }
 
-// arrive returns the time at which a request counts as having arrived. Its server
+// arrivalTime returns the time at which a request counts as having arrived. Its server
 // timestamps are the millisecond of that time.
 //
 // In production a commit takes longer than a millisecond, so one that follows
 // another gets a later server timestamp. Here it may be quicker, and then waits for
 // the next millisecond. Commits that wait together tie, as concurrent ones can in
 // production. It requires s.mu, and releases it while it waits.
-func (s *Store) arrive(writes []*write.Write) clock.Instant {
+func (s *Store) arrivalTime(writes []*write.Write) clock.Instant {
 	earliest := s.lastServerTimestamp + clock.Millisecond
 	if s.tick() < earliest && write.AnySetsServerTimestamp(writes) {
 		wait := min(s.clock.Until(earliest), time.Millisecond)

@@ -75,7 +75,7 @@ func (s *Store) writeOne(ctx context.Context, req proto.Message, name string, re
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, err := s.commit(ctx, nil, writes, s.arrive(writes)); err != nil || w.GetDelete() != "" {
+	if _, err := s.commit(ctx, nil, writes, s.arrivalTime(writes)); err != nil || w.GetDelete() != "" {
 		return nil, err
 	}
 	return s.documents.Current(name).Document(m), nil

@@ -27,12 +27,12 @@ type target struct {
 	current bool                     // the client has had a first snapshot
 
 	// What has changed since the last snapshot. Both are guarded by the store's mutex.
-	changed map[string]bool
-	all     bool // the whole target must be read again
+	changed   map[string]bool
+	rereadAll bool // the whole target must be read again
 }
 
 func (h *Hub) parseTarget(database string, id int32, in *pb.Target) (t *target, err error) {
-	t = &target{id: id, names: map[string]bool{}, known: map[string]clock.Instant{}, changed: map[string]bool{}, all: true}
+	t = &target{id: id, names: map[string]bool{}, known: map[string]clock.Instant{}, changed: map[string]bool{}, rereadAll: true}
 	if q := in.GetQuery(); q != nil {
 		if t.query, err = h.compiler.Compile(q.Parent, q.GetStructuredQuery(), nil); err != nil {
 			return nil, err
@@ -59,7 +59,7 @@ func (t *target) noteChange(c *storage.Change) bool {
 		return false
 	}
 	if q != nil && q.HasWindow() || len(t.changed) == maxChangedNames {
-		t.all = true
+		t.rereadAll = true
 	} else {
 		t.changed[c.Name] = true
 	}
@@ -81,8 +81,8 @@ type document struct {
 
 // collect reads what has changed, as of time at. It requires the store's mutex.
 func (t *target) collect(stored *storage.Documents, at clock.Instant) (u update) {
-	names, all := t.changed, t.all
-	t.changed, t.all = map[string]bool{}, false
+	names, all := t.changed, t.rereadAll
+	t.changed, t.rereadAll = map[string]bool{}, false
 	if all && t.query != nil {
 		u.scan, u.err = t.query.Scan(stored, at)
 		return u
@@ -129,7 +129,7 @@ func (t *target) resume(h *Hub, since clock.Instant) bool {
 			u = t.collect(h.documents, since)
 		}
 	})
-	t.all = true
+	t.rereadAll = true
 	for _, d := range u.resolve(t) {
 		if d.Version != nil {
 			t.known[d.name] = d.Updated

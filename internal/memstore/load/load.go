@@ -17,54 +17,13 @@ import (
 	"github.com/firestorex/firestorex/internal/memstore/txn"
 )
 
-// Limits sets the limits of the load model, in writes a second of the server's
-// clock. Zero means the default, and a negative rate turns that limit off. A
-// commit that meets a limit is refused whole and changes nothing.
-//
-// The rates are Google's published guidance. Production slows down before it
-// refuses and has no sharp thresholds, so the model compares designs; it does not
-// predict throughput.
-type Limits struct {
-	// DocumentWrites is the sustained rate for one document, after a burst of
-	// five seconds' worth. Beyond it commits get ABORTED. The default is 1, from
-	// the documentation of Firebase's Distributed Counter extension.
-	DocumentWrites float64
-	// SequentialWrites is the rate at which one end of an index takes entries, as
-	// when an indexed field keeps rising or falling. Beyond it commits get
-	// RESOURCE_EXHAUSTED. The default is 500, from Firestore's best practices.
-	SequentialWrites float64
-	// ColdWrites is the rate that a new collection takes. It grows by half after
-	// every five minutes in which at least half of it was used. Beyond it commits
-	// get RESOURCE_EXHAUSTED. The default is 500, from the "500/50/5" rule in
-	// Firestore's best practices.
-	ColdWrites float64
-}
+// Limits are the model's rates, in writes a second. firestoretest.Load has the same
+// fields, and describes them.
+type Limits struct{ DocumentWrites, SequentialWrites, ColdWrites float64 }
 
-// Stats counts what the load model has seen. It is zero while the model is off.
-type Stats struct {
-	// HotDocument, SequentialIndex and ColdCollection count the commits that each
-	// limit refused. Each write of a BatchWrite is a commit.
-	HotDocument, SequentialIndex, ColdCollection int64
-	// SteppedOver counts the deleted index entries that queries scanned past. An
-	// entry lingers for as long as the version that it belonged to is kept.
-	SteppedOver int64
-}
-
-// Stats returns the counts so far.
-func (m *Model) Stats() Stats {
-	if m == nil {
-		return Stats{}
-	}
-	return Stats{m.documents.refused.Load(), m.indexEnds.refused.Load(), m.collections.refused.Load(), m.steppedOver.Load()}
-}
-
-// SteppedOverCounter returns the counter behind [Stats.SteppedOver], for scans to add to.
-func (m *Model) SteppedOverCounter() *atomic.Int64 {
-	if m == nil {
-		return nil
-	}
-	return &m.steppedOver
-}
+// Stats are the model's counts. firestoretest.LoadStats has the same fields, and
+// describes them.
+type Stats struct{ HotDocument, SequentialIndex, ColdCollection, SteppedOver int64 }
 
 const (
 	rampInterval = 5 * clock.Minute
@@ -98,6 +57,7 @@ type limit struct {
 type bucket struct {
 	rate      float64
 	busyUntil clock.Instant
+	// For a limit that ramps: when the present five minutes began, and their writes.
 	stepBegan clock.Instant
 	stepLoad  float64
 }
@@ -120,6 +80,22 @@ func New(l *Limits) *Model {
 		l.buckets = newLRU[*bucket]()
 	}
 	return m
+}
+
+// Stats returns the counts so far.
+func (m *Model) Stats() Stats {
+	if m == nil {
+		return Stats{}
+	}
+	return Stats{m.documents.refused.Load(), m.indexEnds.refused.Load(), m.collections.refused.Load(), m.steppedOver.Load()}
+}
+
+// SteppedOverCounter returns the counter behind [Stats.SteppedOver], for scans to add to.
+func (m *Model) SteppedOverCounter() *atomic.Int64 {
+	if m == nil {
+		return nil
+	}
+	return &m.steppedOver
 }
 
 func (m *Model) limits() []*limit { return []*limit{&m.documents, &m.indexEnds, &m.collections} }

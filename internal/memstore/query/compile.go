@@ -16,6 +16,7 @@ import (
 )
 
 const (
+	// maxComponents bounds the filters, orders and parent of a query, taken together.
 	maxComponents = 100
 	unlimited     = math.MaxInt
 )

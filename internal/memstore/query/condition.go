@@ -34,7 +34,8 @@ type condition struct {
 	operands []string // keys
 }
 
-// A conjunction is met when all its conditions are.
+// A conjunction is met when all its conditions are. A filter is kept as an OR of
+// conjunctions, which are then called its disjuncts.
 type conjunction []condition
 
 func (cs conjunction) matches(v *storage.Version) bool {

@@ -24,7 +24,7 @@ var errDisjunctions = errs.Invalid("Too many disjunctions after normalization. T
 type filter struct {
 	disjuncts        []conjunction
 	inequalities     []value.Path // sorted
-	onName, onFields bool
+	onName, onFields bool         // it tests __name__; it tests other fields
 }
 
 type filterParser struct {
@@ -89,6 +89,7 @@ func (fp *filterParser) composite(f *pb.StructuredQuery_CompositeFilter) ([]conj
 	return result, nil
 }
 
+// distribute returns the disjuncts of (a1 OR a2 ...) AND (b1 OR b2 ...).
 func distribute(as, bs []conjunction) []conjunction {
 	var product []conjunction
 	for _, a := range as {

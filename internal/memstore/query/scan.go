@@ -48,6 +48,7 @@ func (p *Plan) Scan(documents *storage.Documents, at clock.Instant) (*Scan, erro
 	return sc, nil
 }
 
+// rangeFor returns the columns of the index that serves a disjunct, and its range there.
 func (p *Plan) rangeFor(disjunct conjunction) ([]storage.Column, indexRange) {
 	conditions := slices.Concat(p.scope, disjunct)
 	slices.SortStableFunc(conditions, func(a, b condition) int { return slices.Compare(a.Path, b.Path) })
@@ -75,7 +76,7 @@ func (sc *Scan) Results() iter.Seq[*storage.Version] {
 	return sc.withOffsetAndLimit
 }
 
-// withOffsetAndLimit applies the offset and the limit.
+// withOffsetAndLimit yields the matches that the offset and the limit leave.
 func (sc *Scan) withOffsetAndLimit(yield func(*storage.Version) bool) {
 	left := sc.limit
 	if left == 0 {

@@ -34,7 +34,7 @@ func entryLess(a, b entry) bool {
 type index struct {
 	columns      []Column
 	live, past   *btree.BTreeG[entry]
-	lastReplaced clock.Instant // the latest until in past
+	lastReplaced clock.Instant // when the newest entry of past stopped being current
 	lastUsed     clock.Instant
 }
 
@@ -60,7 +60,7 @@ func (ix *index) forget(l lifetime) {
 	}
 }
 
-// replay adds the whole history of a document.
+// replay adds the whole history of a document to a new index.
 func (ix *index) replay(versions []lifetime) {
 	var before *Version
 	for i, l := range versions {

@@ -10,16 +10,19 @@ import (
 	"github.com/firestorex/firestorex/internal/memstore/storage"
 )
 
-// Locking is wound-wait. A read-write transaction shares a lock on whatever it
-// reads. A commit waits for the older holders of what it writes, then aborts the
-// younger ones and applies, all under the store's mutex. So exclusive locks are
-// never seen held, reads never wait, and waits cannot form a cycle.
+// Locking follows the wound-wait scheme. A read-write transaction takes a shared lock
+// on whatever it reads. A commit waits for the older transactions that have locked what
+// it writes. Then, in one step under the store's mutex, it aborts the younger ones and
+// applies. So a write needs no lock of its own, reads never wait, and since only the
+// younger wait for the older there is no deadlock.
 
 // ErrContention is the answer to a commit that has waited too long for a document.
 var ErrContention = status.Error(codes.Aborted, "Too much contention on these documents. Please try again.")
 
+// holders is the set of transactions that hold a lock.
 type holders map[*Transaction]struct{}
 
+// A lockTable says which transactions have locked what.
 type lockTable struct {
 	documents map[string]holders
 	ranges    holders // the transactions that have run queries

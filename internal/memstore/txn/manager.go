@@ -16,8 +16,8 @@ import (
 const (
 	// idLifetime is how long after its beginning an ID is recognised.
 	idLifetime = 300 * clock.Second
-	// endedTransactions is for how many transactions the store remembers how they
-	// ended. Older ones count as expired, which gives the same error as committed.
+	// The manager remembers the outcome of this many transactions. Older ones count as
+	// expired, which gives a Commit the same error as if they had committed.
 	endedTransactions = 4096
 )
 
@@ -176,10 +176,10 @@ func (m *Manager) EndCommit(tx *Transaction, err error) {
 	}
 }
 
-// Abort ends the transactions that a commit has written under.
+// Abort ends transactions that have read what a commit is about to change.
 func (m *Manager) Abort(victims []*Transaction) {
 	for _, tx := range victims {
-		m.end(tx, wounded)
+		m.end(tx, aborted)
 	}
 }
 

@@ -38,7 +38,7 @@ const (
 	committed
 	rolledBack
 	expired
-	wounded // aborted by a conflicting write
+	aborted // by a write to something that it had read
 	failed  // its Commit was refused
 )
 
@@ -47,7 +47,7 @@ func (st state) err() error {
 	switch st {
 	case active:
 		return nil
-	case wounded:
+	case aborted:
 		return status.Error(codes.Aborted, "Aborted due to cross-transaction contention. This occurs when multiple transactions attempt to access the same data, requiring Firestore to abort at least one in order to enforce serializability.")
 	case failed:
 		return errs.Invalid(expiredText)
