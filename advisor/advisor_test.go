@@ -165,11 +165,11 @@ func TestMemoryIsBounded(t *testing.T) {
 	before := heap()
 	a := advisor.New(&advisor.Options{Indexes: &indexes.Spec{}})
 	long := strings.Repeat("x", 1400)
-	for i := range 25_000 {
+	_ = times(25_000, func(i int) error {
 		name := fmt.Sprint(ids.New(), long[:40])
 		observe(a, time.Duration(i), "Commit", setRequest(name+"/"+long+name, map[string]*pb.Value{name + "*" + long[:200]: nil}))
 		if i%5 > 0 {
-			continue
+			return nil
 		}
 		order := []*pb.StructuredQuery_Order{{Field: &pb.StructuredQuery_FieldReference{FieldPath: "a" + name}}, {Field: &pb.StructuredQuery_FieldReference{FieldPath: "b"}}}
 		a.Observe(t.Context(), &firestorex.Event{Method: "RunQuery", Transaction: []byte(name), First: name, Request: &pb.RunQueryRequest{
@@ -177,7 +177,8 @@ func TestMemoryIsBounded(t *testing.T) {
 				From: []*pb.StructuredQuery_CollectionSelector{{CollectionId: name}}, OrderBy: order, Offset: 1,
 			}},
 		}})
-	}
+		return nil
+	})
 	// The costliest schema has long names and a map of its own for half the fields.
 	for i := range 300 {
 		fields := map[string]*pb.Value{}

@@ -8,9 +8,9 @@ import (
 )
 
 // A sequence is recognised by counting the keys that are higher, or lower, than
-// all before them. Of 200 keys in random order about 6 are, and 20 are only once
-// in 100 million windows. A sequence passes 20 even when concurrent writers
-// shuffle it, or when it is only a part of the traffic.
+// all before them. In a window of 200 random keys about 6 are, and the count
+// reaches 20 only once in 100 million windows. A sequence reaches 20 even when concurrent
+// writers shuffle it, or when it is only a part of the traffic.
 const (
 	sequenceWindow  = 200
 	minSequenceKeys = 50
@@ -26,27 +26,27 @@ type sequenceDetector struct {
 
 // add returns "rise" or "fall" once it is sure, and then starts over. A new
 // highest or lowest key counts only if compare finds it related to the previous one.
-func (t *sequenceDetector) add(key []byte, compare func(a, b []byte) (order int, related bool)) (direction string) {
-	if t.keys == 0 {
-		t.highest, t.lowest = append(t.highest[:0], key...), append(t.lowest[:0], key...)
-		t.highs, t.lows = 0, 0
-	} else if bytes.Equal(key, t.highest) || bytes.Equal(key, t.lowest) {
+func (d *sequenceDetector) add(key []byte, compare func(a, b []byte) (order int, related bool)) (direction string) {
+	if d.keys == 0 {
+		d.highest, d.lowest = append(d.highest[:0], key...), append(d.lowest[:0], key...)
+		d.highs, d.lows = 0, 0
+	} else if bytes.Equal(key, d.highest) || bytes.Equal(key, d.lowest) {
 		return "" // the writes of one batch often share a time, and would fill the window
 	}
-	if order, related := compare(key, t.highest); order > 0 {
-		if t.highest = append(t.highest[:0], key...); related {
-			t.highs++
+	if order, related := compare(key, d.highest); order > 0 {
+		if d.highest = append(d.highest[:0], key...); related {
+			d.highs++
 		}
-	} else if order, related := compare(key, t.lowest); order < 0 {
-		if t.lowest = append(t.lowest[:0], key...); related {
-			t.lows++
+	} else if order, related := compare(key, d.lowest); order < 0 {
+		if d.lowest = append(d.lowest[:0], key...); related {
+			d.lows++
 		}
 	}
-	t.keys = (t.keys + 1) % sequenceWindow
-	if t.keys < minSequenceKeys || max(t.highs, t.lows) < minNewExtremes {
+	d.keys = (d.keys + 1) % sequenceWindow
+	if d.keys < minSequenceKeys || max(d.highs, d.lows) < minNewExtremes {
 		return ""
 	}
-	if t.keys = 0; t.highs >= t.lows {
+	if d.keys = 0; d.highs >= d.lows {
 		return "rise"
 	}
 	return "fall"

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -29,7 +31,19 @@ import (
 // ID and value, and one collection ID, holds the word "secret".
 func work(ctx context.Context, t *testing.T, observer firestorex.Observer) {
 	t.Helper()
-	srv := firestoretest.New(t)
+	if os.Getenv("FIRESTORE_EMULATOR_HOST") != "" {
+		workOn(ctx, t, firestoretest.New(t), observer)
+		return
+	}
+	synctest.Test(t, func(t *testing.T) { // so that the waits before retries take no real time
+		srv := firestoretest.NewWithOptions(t, &firestoretest.Options{NoNetwork: true})
+		srv.Inject(firestoretest.Delay(time.Millisecond)) // or a call would have no duration
+		workOn(context.WithoutCancel(ctx), t, srv, observer)
+	})
+}
+
+func workOn(ctx context.Context, t *testing.T, srv *firestoretest.Server, observer firestorex.Observer) {
+	t.Helper()
 	c := srv.ClientWithConfig(t, firestorex.Config{Observers: []firestorex.Observer{observer}})
 	check := func(_ any, err error) {
 		t.Helper()
