@@ -25,6 +25,8 @@ const namesPerPage = 1000
 // It is not atomic. It passes over the names once, so a document that is
 // created behind it stays. After an error, call it again to delete the rest.
 // Its reads are strong whatever ctx says.
+//
+// A queue also keeps documents beside its collection. queue.Delete deletes those too.
 func DeleteCollection(ctx context.Context, c *firestorex.Client, coll *firestore.CollectionRef, opts *Options) (int, error) {
 	return countDeletes(ctx, c, opts, func(w *Writer) error {
 		coll, err := w.client.Collection(coll)

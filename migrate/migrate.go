@@ -121,7 +121,8 @@ type Migration struct {
 // New returns a handle on the migration between two collections of c's
 // database. It makes no RPC. The first write through it, or [Migration.Run],
 // starts the migration, and fails if the new collection already holds
-// documents. Reads and [Migration.Status] start nothing. opts may be nil.
+// documents or the old one is a queue's. Reads and [Migration.Status] start
+// nothing. opts may be nil.
 func New(c *firestorex.Client, from, to *firestore.CollectionRef, opts *Options) (*Migration, error) {
 	client, err := core.Of(c)
 	if err != nil {

@@ -73,6 +73,14 @@ func TestTargetMustStartEmpty(t *testing.T) {
 	})
 }
 
+func TestQueueIsRefused(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		w.bypass("old_queue/0", fields{"version": 1, "leaseMillis": 1000})
+		w.refused(w.process(migrate.Options{}).Run(t.Context()), "old is a queue")
+		w.holds("admin", contents{})
+	})
+}
+
 func TestIDsThatWouldCollide(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		m := w.process(migrate.Options{

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -239,6 +240,12 @@ func (m *Migration) start(ctx context.Context) error {
 	}
 	if !empty {
 		return refusef("the new collection must start empty, but there are documents in or under %s", m.to.ID)
+	}
+	switch companions, err := companion.Find(ctx, m.client, m.from.Path, time.Time{}); {
+	case err != nil:
+		return fmt.Errorf("looking for a queue's documents: %w", err)
+	case len(companions) > 0:
+		return refusef("%s is a queue, whose waiting jobs and other shards would be left behind; enqueue to a new queue, and let this one drain", m.from.ID)
 	}
 	return m.store.enter(ctx, &state{Version: formatVersion, Plan: m.plan(), Refresh: m.opts.Refresh, Redirects: true}, Surveying)
 }

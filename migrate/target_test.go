@@ -39,7 +39,11 @@ func TestEveryWriteOfATargetRepoReachesTheOldCollection(t *testing.T) {
 						n, id, inNew = "count", func(i int) string { return w.scattered(docID(i)) }, w.reshaped
 					}
 					add := func(data *fields) error {
-						(*data)[n] = (*data)[n].(int64) + 100
+						stored, ok := (*data)[n].(int64)
+						if !ok {
+							return fmt.Errorf("the document lacks %s", n)
+						}
+						(*data)[n] = stored + 100
 						return nil
 					}
 
