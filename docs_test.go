@@ -18,7 +18,7 @@ var (
 	relativeLink = regexp.MustCompile(`\]\(([^):#]*)(?:#([^):]*))?\)`)
 	heading      = regexp.MustCompile(`(?m)^#+ +(.*?) *$`)
 	notInAnchor  = regexp.MustCompile(`[^\pL\pN _-]`)
-	spaces       = regexp.MustCompile(`[ \t]+`)
+	spaces       = strings.NewReplacer(" ", "", "\t", "")
 )
 
 // filesEndingIn returns the text of the repository's files by path.
@@ -43,11 +43,11 @@ func TestCodeInDocsIsCompiled(t *testing.T) {
 	t.Parallel()
 	var compiled strings.Builder
 	for _, source := range filesEndingIn(t, ".go") {
-		compiled.WriteString(spaces.ReplaceAllString(source, ""))
+		compiled.WriteString(spaces.Replace(source))
 	}
 	for name, page := range filesEndingIn(t, ".md") {
 		for _, block := range goBlock.FindAllStringSubmatch(page, -1) {
-			if !strings.Contains(compiled.String(), "\n"+spaces.ReplaceAllString(block[1], "")) {
+			if !strings.Contains(compiled.String(), "\n"+spaces.Replace(block[1])) {
 				t.Errorf("%s has code that no Go file has:\n%s", name, block[1])
 			}
 		}

@@ -231,3 +231,18 @@ func TestQueriesFindValuesFromBeforeTheTextTag(t *testing.T) {
 		t.Errorf("ArrayRemove left %v, %v", got, err)
 	}
 }
+
+func TestAFloat32IsComparedAsItIsStored(t *testing.T) {
+	t.Parallel()
+	type reading struct{ Level float32 }
+	repo, ctx := repoAt[reading](t, firestoretest.New(t).Client(t), "readings"), t.Context()
+	putDoc(t, repo, "set", reading{0.1})
+	putDoc(t, repo, "updated", reading{})
+	if err := repo.Update(ctx, "updated", firestore.Update{Path: "Level", Value: 0.1}); err != nil {
+		t.Fatal(err)
+	}
+	wantListed(ctx, t, repo.Where("Level", "==", 0.1), "set updated")
+	wantListed(ctx, t, repo.Where("Level", "==", float32(0.1)), "set updated")
+	wantListed(ctx, t, repo.Where("Level", ">", 0.1), "")
+	wantListed(ctx, t, repo.Where("Level", "<", 1e300), "set updated")
+}

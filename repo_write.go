@@ -123,7 +123,7 @@ func (r *Repo[T]) patched(stored *pb.Document, write *pb.Write, now time.Time) (
 func (r *Repo[T]) decodeWritten(values *codec.Codec, stored *pb.Document) (Doc[T], error) {
 	doc, err := r.decodeWith(values, stored, false)
 	if err != nil {
-		return describe[T](stored), retry.Unknown(fmt.Errorf("it did, but its result cannot be returned: %w", err))
+		return describe[T](stored), retry.Unknown(fmt.Errorf("it did take effect, but the document cannot be returned: %w", err))
 	}
 	return doc, nil
 }
@@ -201,8 +201,8 @@ func (r *Repo[T]) put(ctx context.Context, id string, v *T, condition *pb.Precon
 			return doc, nil
 		}
 	}
-	// The write took effect. It is v that was stored, though the server did not tell the
-	// results of its transforms, or T cannot read what it writes.
+	// The write took effect, but the stored document cannot be given: either the reply lacks
+	// the results of the transforms, or T cannot read what it writes. v is the nearest thing.
 	doc := describe[T](&pb.Document{Name: wire.Target(write), UpdateTime: result.GetUpdateTime()})
 	doc.Data = *v
 	return doc, nil

@@ -156,9 +156,6 @@ func (e *encoder) mapEntries(p *plan, v reflect.Value) error {
 }
 
 func (e *encoder) structEntries(s *structPlan, v reflect.Value) error {
-	if err := e.checkUnexported(s, v); err != nil {
-		return err
-	}
 	for _, f := range s.stored {
 		if fv, ok := f.in(v); ok {
 			if err := e.entry(step{name: f.name}, func() error { return e.field(f, fv) }); err != nil {

@@ -16,8 +16,6 @@ type structPlan struct {
 	bySlot [128]*field
 
 	hasHiddenData bool // some field is unexported
-	// mustBeZero has the ways to the unexported fields whose values a write would lose.
-	mustBeZero [][]int
 	// hasOtherPointers tells that a read allocates a pointer outside the stored fields:
 	// an embedded one, or one for a time that is filled in.
 	hasOtherPointers bool
@@ -84,7 +82,7 @@ func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []refl
 	p.refuseUnexportedData(t)
 	for sf := range t.Fields() {
 		if !sf.IsExported() && !sf.Anonymous {
-			p.fields.noteUnexported(t, sf, index)
+			p.fields.hasHiddenData = p.fields.hasHiddenData || holdsData(sf)
 			continue
 		}
 		tags, err := parseTags(sf, pl.jsonTags)
@@ -119,7 +117,7 @@ func (pl *planner) listFields(p *plan, t reflect.Type, index []int, outer []refl
 			} else if embedded.Kind() == reflect.Struct {
 				p.refuseUnexportedData(embedded)
 			}
-			p.fields.noteUnexported(t, sf, index)
+			p.fields.hasHiddenData = p.fields.hasHiddenData || holdsData(sf)
 		default:
 			if f.plan, err = pl.buildField(sf, tags); err != nil {
 				return nil, fmt.Errorf("field %s: %w", sf.Name, err)

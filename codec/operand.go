@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"math"
 	"reflect"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -36,6 +37,11 @@ func (e *encoder) checked(target *Shape, v any) error {
 		return nil
 	}
 	raw, _ := wire.ParseValue(e.since(start))
+	if f := math.Float64frombits(raw.Number); raw.Kind == wire.DoubleKind && target.isFloat32() && math.Abs(f) <= math.MaxFloat32 {
+		e.rewind(start)
+		e.double(float64(float32(f))) // the field stores 0.1 as 0.10000000149
+		return nil
+	}
 	if raw.Kind == wire.NullKind || e.bare && isNumber(raw.Kind) && isNumber(wireKinds[target.Kind()]) {
 		return nil
 	}
@@ -53,4 +59,8 @@ func (e *encoder) checked(target *Shape, v any) error {
 		return e.value(p, decoded)
 	}
 	return nil
+}
+
+func (s *Shape) isFloat32() bool {
+	return s.Kind() == Double && s.stored().typ.Kind() == reflect.Float32
 }

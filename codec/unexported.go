@@ -12,9 +12,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Reflection cannot store unexported fields. A type that shows one of them to be data is
-// refused outright. Any other is refused when a write finds a value in such a field, unless
-// a tag says that the field is only working state, such as a cache.
+// Reflection cannot store unexported fields. This file decides when that would lose
+// data, and when they are only a struct's working state, such as a lock or a cache.
 
 // otherMarshalers are the ways in which a type gives its value to some format.
 var otherMarshalers = []reflect.Type{
@@ -28,7 +27,7 @@ var otherMarshalers = []reflect.Type{
 // refuseUnexportedData marks p as refused if the struct t, which is p's type or is
 // embedded in it, has an unexported field that is part of its value.
 func (p *plan) refuseUnexportedData(t reflect.Type) {
-	if isProtoMessage(t) {
+	if implements(t, reflect.TypeFor[proto.Message]()) { // its unexported fields belong to the protobuf runtime
 		return
 	}
 	for f := range t.Fields() {
@@ -36,38 +35,11 @@ func (p *plan) refuseUnexportedData(t reflect.Type) {
 			continue
 		}
 		if sign := signOfData(t, f); sign != "" {
-			p.refuse(`the unexported field %s of %v would be lost, and %s shows that it is data; %s`, f.Name, t, sign, unexportedRemedies)
+			p.refuse(`the unexported field %s of %v would be lost, and %s shows that it is data; export it, or tag it firestore:"-" `+
+				`if it need not be stored, or give the type MarshalFirestore and UnmarshalFirestore or a codec.Register and do not embed it`, f.Name, t, sign)
 			return
 		}
 	}
-}
-
-const unexportedRemedies = `export it, or tag it firestore:"-" if it need not be stored, ` +
-	`or give the type MarshalFirestore and UnmarshalFirestore or a codec.Register and do not embed it`
-
-// isProtoMessage reports whether the unexported fields of t belong to the protobuf runtime.
-func isProtoMessage(t reflect.Type) bool { return implements(t, reflect.TypeFor[proto.Message]()) }
-
-// noteUnexported records the unexported field f of t, which is the struct itself or is
-// embedded in it at index. A function or a channel is never data.
-func (s *structPlan) noteUnexported(t reflect.Type, f reflect.StructField, index []int) {
-	if !holdsData(f) {
-		return
-	}
-	s.hasHiddenData = true
-	if kind := f.Type.Kind(); kind != reflect.Func && kind != reflect.Chan && !isProtoMessage(t) {
-		s.mustBeZero = append(s.mustBeZero, slices.Concat(index, f.Index))
-	}
-}
-
-// checkUnexported returns an error if storing the struct v would lose the value of an unexported field.
-func (e *encoder) checkUnexported(s *structPlan, v reflect.Value) error {
-	for _, index := range s.mustBeZero {
-		if value, err := v.FieldByIndexErr(index); err == nil && !value.IsZero() {
-			return e.refusef("the unexported field %s of %v holds a value, which would be lost; %s", v.Type().FieldByIndex(index).Name, v.Type(), unexportedRemedies)
-		}
-	}
-	return nil
 }
 
 // signOfData returns what shows that the unexported field f is part of t's value, or "".

@@ -99,35 +99,9 @@ func TestWorkingStateIsLeftOutAsByTheSDK(t *testing.T) {
 	type plain struct {
 		Name    string
 		scratch []byte
-		notify  func()
 	}
-	for _, v := range []any{cached{"a", 1}, plain{"a", nil, func() {}}, &lockedName{Name: "a"}, durationpb.New(time.Hour)} {
+	for _, v := range []any{cached{"a", 1}, plain{"a", []byte{1}}, &lockedName{Name: "a"}, durationpb.New(time.Hour)} {
 		ours, err := defaultCodec.Set(docName, boxed(v))
 		checkSameWrite(t, reflect.TypeOf(v).String(), ours, err, must(sdkSet(boxed(v))), nil)
 	}
-}
-
-func TestAValueInAnUnexportedFieldIsRefused(t *testing.T) {
-	t.Parallel()
-	type (
-		amount struct {
-			Currency string
-			cents    int64
-		}
-		Priced  struct{ amount }
-		token   string
-		session struct {
-			token
-			User string
-		}
-	)
-	for field, v := range map[string]any{
-		"field cents of codec_test.amount": []amount{{"EUR", 0}, {"EUR", 5}},
-		"field cents of struct":            struct{ *Priced }{&Priced{amount{"EUR", 5}}},
-		"field token":                      session{"secret", "ada"},
-	} {
-		_, err := defaultCodec.Set(docName, boxed(v))
-		checkError(t, err, codes.InvalidArgument, field, "would be lost", `firestore:"-"`)
-	}
-	checkRoundTrip(t, defaultCodec, boxed(struct{ *Priced }{}), object{"V": object{}})
 }

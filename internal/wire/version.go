@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -25,7 +26,7 @@ func ParseVersion(version string) (time.Time, error) {
 	micros, err := strconv.ParseInt(digits, 36, 64)
 	updated := time.UnixMicro(micros)
 	if err != nil || micros <= 0 || updated.UTC().Year() > 9999 {
-		return time.Time{}, fmt.Errorf("the version is malformed")
+		return time.Time{}, errors.New("the version is malformed")
 	}
 	return updated, nil
 }
