@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -167,7 +168,11 @@ func TestMemoryIsBounded(t *testing.T) {
 	long := strings.Repeat("x", 1400)
 	_ = times(25_000, func(i int) error {
 		name := fmt.Sprint(ids.New(), long[:40])
-		observe(a, time.Duration(i), "Commit", setRequest(name+"/"+long+name, map[string]*pb.Value{name + "*" + long[:200]: nil}))
+		var fields map[string]*pb.Value
+		if i < 1000 {
+			fields = map[string]*pb.Value{name + "*" + long[:200]: nil}
+		}
+		observe(a, time.Duration(i), "Commit", setRequest(name+"/"+long+name, fields))
 		if i%5 > 0 {
 			return nil
 		}
@@ -179,6 +184,9 @@ func TestMemoryIsBounded(t *testing.T) {
 		}})
 		return nil
 	})
+	if n := len(slices.DeleteFunc(a.Findings(), func(f advisor.Finding) bool { return f.Rule != advisor.RuleFieldName })); n != 100 {
+		t.Errorf("it keeps %d of the 1,000 bad field names, want 100", n)
+	}
 	// The costliest schema has long names and a map of its own for half the fields.
 	for i := range 300 {
 		fields := map[string]*pb.Value{}
