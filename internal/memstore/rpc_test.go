@@ -8,6 +8,7 @@ import (
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/firestorex/firestorex/internal/memstore"
@@ -30,6 +31,28 @@ func TestValuesSortAsDocumented(t *testing.T) {
 	}
 	equal(t, b.paths(b.query(from("c", "v"), nil)), strings.Join(up, " "))
 	equal(t, b.paths(b.query(from("c", "-v"), nil)), strings.Join(down, " "))
+}
+
+// A whole document is sent as it is stored. A mask makes the store decode it first.
+func TestValuesComeBackAsTheyWereWritten(t *testing.T) {
+	t.Parallel()
+	b := start(t, memstore.Options{})
+	scalars := []any{
+		nil, false, true, 0, -1, math.MinInt64, 0.0, -1.5, math.NaN(), "", "é", []byte{}, []byte{0xff}, b.now().AsTime(),
+		reference(b.name("c/a")), geoPoint(0, 0), geoPoint(1, -2), object(), vector(1.0), decimal("1.5"),
+		strings.Repeat("x", 124), strings.Repeat("x", 128), strings.Repeat("x", 20_000), // lengths of one to three bytes
+	}
+	for _, v := range scalars {
+		w := b.set("c/a", "v", v, "list", array(v, object("v", v)), "m", object("empty", array(), "m", object("v", v)))
+		b.write(w)
+		for _, mask := range []*pb.DocumentMask{nil, {FieldPaths: []string{"v", "list", "m"}}, {FieldPaths: []string{"v", "list", "m.empty", "m.m.v", "list.v"}}} {
+			doc, err := b.GetDocument(b.ctx, &pb.GetDocumentRequest{Name: b.name("c/a"), Mask: mask})
+			b.ok(err)
+			if !proto.Equal(&pb.Document{Name: doc.Name, Fields: doc.Fields}, w.GetUpdate()) {
+				t.Errorf("with the mask %v, %.100s came back as %.300s", mask, show(value(v)), showFields(doc.Fields))
+			}
+		}
+	}
 }
 
 func TestDatabasesAreIsolated(t *testing.T) {

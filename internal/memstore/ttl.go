@@ -37,7 +37,7 @@ func (s *Store) deleteExpired() {
 		return
 	}
 	for _, key := range s.documents.GroupKeys() {
-		for _, name := range s.expiredIn(key, sch.TtlField(key.Id)) {
+		for _, name := range s.expiredIn(key, sch.TTLField(key.CollectionID)) {
 			deletion := []*storage.Change{{Name: name, Before: s.documents.Current(name)}}
 			if blocker, victims := s.transactions.FindConflicts(s.transactions.NewWriter(), deletion); blocker == nil {
 				s.publish(&write.Batch{Changes: deletion}, victims)

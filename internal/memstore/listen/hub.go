@@ -19,19 +19,19 @@ type Hub struct {
 	compiler  *query.Compiler
 	instance  uint64
 	locked    func(func(now clock.Instant))
-	listeners map[*listener]struct{} // guarded by the store's mutex
+	listeners map[*Listener]struct{} // guarded by the store's mutex
 }
 
 // NewHub returns a hub with no listeners. Resume tokens will hold instance, which tells
 // them from those of another store. locked must call its argument with the present time,
 // holding the mutex that guards documents.
 func NewHub(documents *storage.Documents, compiler *query.Compiler, instance uint64, locked func(func(now clock.Instant))) *Hub {
-	return &Hub{documents, compiler, instance, locked, map[*listener]struct{}{}}
+	return &Hub{documents, compiler, instance, locked, map[*Listener]struct{}{}}
 }
 
 // Open returns a listener that sends its responses with send. The caller must close it.
-func (h *Hub) Open(send func(*pb.ListenResponse) error) *listener {
-	l := &listener{hub: h, sendToClient: send, wake: make(chan struct{}, 1), targets: map[int32]*target{}}
+func (h *Hub) Open(send func(*pb.ListenResponse) error) *Listener {
+	l := &Listener{hub: h, sendToClient: send, wake: make(chan struct{}, 1), targets: map[int32]*target{}}
 	h.locked(func(clock.Instant) { h.listeners[l] = struct{}{} })
 	return l
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/firestorex/firestorex/internal/memstore/resource"
 )
 
-// A listener serves one Listen stream. Only one goroutine may call its methods.
-type listener struct {
+// A Listener serves one Listen stream. Only one goroutine may call its methods.
+type Listener struct {
 	hub          *Hub
 	sendToClient func(*pb.ListenResponse) error
 	wake         chan struct{}
@@ -24,14 +24,14 @@ type listener struct {
 }
 
 // Close stops commits from noting their changes for l.
-func (l *listener) Close() { l.hub.locked(func(clock.Instant) { delete(l.hub.listeners, l) }) }
+func (l *Listener) Close() { l.hub.locked(func(clock.Instant) { delete(l.hub.listeners, l) }) }
 
 // Changed returns a channel that has a signal whenever [Listener.SendSnapshot] has
 // something to send.
-func (l *listener) Changed() <-chan struct{} { return l.wake }
+func (l *Listener) Changed() <-chan struct{} { return l.wake }
 
 // Handle adds or removes a target. An error ends the stream.
-func (l *listener) Handle(req *pb.ListenRequest) error {
+func (l *Listener) Handle(req *pb.ListenRequest) error {
 	if err := resource.CheckDatabase(req.Database); err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func (l *listener) Handle(req *pb.ListenRequest) error {
 	return errs.Invalid("A listen request must add or remove a target.")
 }
 
-func (l *listener) add(database string, in *pb.Target) error {
+func (l *Listener) add(database string, in *pb.Target) error {
 	id := in.GetTargetId()
 	if id == 0 {
 		l.lastID++
@@ -75,14 +75,14 @@ func (l *listener) add(database string, in *pb.Target) error {
 	return l.remove(id, nil)
 }
 
-func (l *listener) remove(id int32, cause error) error {
+func (l *Listener) remove(id int32, cause error) error {
 	l.hub.locked(func(clock.Instant) { delete(l.targets, id) })
 	l.sendTargetChange(&pb.TargetChange{TargetChangeType: pb.TargetChange_REMOVE, TargetIds: []int32{id}, Cause: status.Convert(cause).Proto()})
 	return l.err
 }
 
 // SendSnapshot brings every target up to the present and ends with a consistent snapshot.
-func (l *listener) SendSnapshot() error {
+func (l *Listener) SendSnapshot() error {
 	var (
 		at      clock.Instant
 		ids     = slices.Sorted(maps.Keys(l.targets))
@@ -128,11 +128,11 @@ func (h *Hub) resumePoint(t *pb.Target) (since clock.Instant, resumed bool, err 
 	}
 }
 
-func (l *listener) sendTargetChange(c *pb.TargetChange) {
+func (l *Listener) sendTargetChange(c *pb.TargetChange) {
 	l.send(&pb.ListenResponse{ResponseType: &pb.ListenResponse_TargetChange{TargetChange: c}})
 }
 
-func (l *listener) send(res *pb.ListenResponse) {
+func (l *Listener) send(res *pb.ListenResponse) {
 	if l.err == nil {
 		l.err = l.sendToClient(res)
 	}

@@ -98,7 +98,7 @@ func (p *Plan) checkUsesOnlyName(f filter, underDocument bool) error {
 	switch usesFields := f.onFields || len(p.order) > 1; {
 	case usesFields && underDocument:
 		return errs.Invalid("collection group queries are only allowed at the root parent")
-	case usesFields || p.order[0].Descending && p.group.Id == "":
+	case usesFields || p.order[0].Descending && p.group.CollectionID == "":
 		return errs.Invalid("A query with no collection ID can filter only on __name__ and order only by __name__ ascending.")
 	}
 	return nil

@@ -62,17 +62,17 @@ func (c condition) accepts(key string) bool {
 // given direction. A range never leaves the type of its operand.
 func (c condition) span(descending bool) value.Span {
 	key := storage.Column{Descending: descending}.Directed(c.operands[0])
-	s := value.Span{key, key + value.Above}
+	s := value.Span{Lo: key, Hi: key + value.Above}
 	switch c.op {
 	case opNever:
 		return value.Span{}
 	case opEqual:
 		return s
 	case opLess, opGreater:
-		s = value.Span{s.Hi, s.Lo}
+		s = value.Span{Lo: s.Hi, Hi: s.Lo}
 	}
 	if upward := c.op == opGreater || c.op == opGreaterOrEqual; upward != descending {
-		return value.Span{s.Lo, string([]byte{key[0] + 1})}
+		return value.Span{Lo: s.Lo, Hi: string([]byte{key[0] + 1})}
 	}
-	return value.Span{key[:1], s.Hi}
+	return value.Span{Lo: key[:1], Hi: s.Hi}
 }

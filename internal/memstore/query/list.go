@@ -51,7 +51,7 @@ func parseOrderClause(clause string) *pb.StructuredQuery_Order {
 // ListDocuments returns a page of the listing that [Compiler.CompileListing] planned,
 // and the token of the next. Documents hold only the fields in m.
 func (sc *Scan) ListDocuments(req *pb.ListDocumentsRequest, pg Page, m value.Mask) ([]*pb.Document, string) {
-	bounds := sc.bounds.Intersect(value.Span{pg.from, value.Above})
+	bounds := sc.bounds.Intersect(value.Span{Lo: pg.from, Hi: value.Above})
 	return fillPage(pg, func(yield func(string, *pb.Document) bool) {
 		if !req.ShowMissing {
 			for found := range sc.matchesIn(bounds) {
@@ -80,7 +80,7 @@ func DescendantsOf(parent resource.Name) *Plan { return newPlan(parent, "", true
 // next. The scan's plan must be [DescendantsOf] that parent.
 func (sc *Scan) ListCollectionIDs(parent resource.Name, pg Page) ([]string, string) {
 	return fillPage(pg, func(yield func(string, string) bool) {
-		for r := range sc.distinctAncestors(value.Span{pg.from, value.Above}, resource.Depth(parent.Path)+1) {
+		for r := range sc.distinctAncestors(value.Span{Lo: pg.from, Hi: value.Above}, resource.Depth(parent.Path)+1) {
 			if _, id := resource.CutLast(r.Path); !yield(value.Subtree(r.Path).Lo, id) {
 				return
 			}

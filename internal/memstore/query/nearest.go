@@ -82,7 +82,7 @@ func (n *nearest) annotate(v *storage.Version, distance float64) *storage.Versio
 	}
 	f := v.Fields()
 	n.result.Set(f, value.Double(distance))
-	return &storage.Version{v.Name, storage.EncodeFields(f), v.Created, v.Updated}
+	return &storage.Version{Name: v.Name, Data: storage.EncodeFields(f), Created: v.Created, Updated: v.Updated}
 }
 
 // distance returns NaN for a value that cannot be compared with the query vector.

@@ -32,7 +32,7 @@ type Plan struct {
 // An empty collectionID means any collection.
 func newPlan(parent resource.Name, collectionID string, allDescendants bool) *Plan {
 	p := &Plan{
-		group:     storage.GroupKey{parent.Database, collectionID},
+		group:     storage.GroupKey{Database: parent.Database, CollectionID: collectionID},
 		disjuncts: []conjunction{nil},
 		order:     []storage.Column{{Path: value.NamePath}},
 		bounds:    value.Everything,
@@ -54,7 +54,7 @@ func (p *Plan) Matches(v *storage.Version) bool {
 	if v == nil {
 		return false
 	}
-	if g := storage.GroupOf(v.Name); g.Database != p.group.Database || p.group.Id != "" && g.Id != p.group.Id {
+	if g := storage.GroupOf(v.Name); g.Database != p.group.Database || p.group.CollectionID != "" && g.CollectionID != p.group.CollectionID {
 		return false
 	}
 	return p.scope.matches(v) &&

@@ -100,7 +100,7 @@ func (sc *Scan) matchesIn(bounds value.Span) iter.Seq[match] {
 	var sources []iter.Seq[match]
 	for _, r := range sc.ranges {
 		positions := r.positions.Intersect(bounds)
-		for _, rows := range r.index.Rows(value.Span{r.prefix + positions.Lo, r.prefix + positions.Hi}) {
+		for _, rows := range r.index.Rows(value.Span{Lo: r.prefix + positions.Lo, Hi: r.prefix + positions.Hi}) {
 			sources = append(sources, r.matches(rows))
 		}
 	}

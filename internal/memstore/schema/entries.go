@@ -17,7 +17,7 @@ const maxIndexEntries = 40_000
 func (s *Schema) CheckEntries(name string, f value.Fields) error {
 	entries := 0
 	var arrays [][]*pb.Value
-	for _, v := range s.groups[storage.GroupOf(name).Id].indexedFields(f) {
+	for _, v := range s.groups[storage.GroupOf(name).CollectionID].indexedFields(f) {
 		entries += 2
 		if elements := v.GetArrayValue().GetValues(); len(elements) > 0 {
 			entries += 2 * len(elements)
@@ -45,7 +45,7 @@ func (s *Schema) AddedEntries(c *storage.Change) []AddedEntry {
 		return nil
 	}
 	group := storage.GroupOf(c.Name)
-	g := s.groups[group.Id]
+	g := s.groups[group.CollectionID]
 	all := slices.Clone(g.composites)
 	for path, v := range g.indexedFields(c.After.Fields()) {
 		if v.GetMapValue() == nil && v.GetArrayValue() == nil {
@@ -58,7 +58,7 @@ func (s *Schema) AddedEntries(c *storage.Change) []AddedEntry {
 		if len(keys) == 0 || slices.Equal(keys, storage.EntryKeys(columns, c.Before)) {
 			continue
 		}
-		index := group.Database + "/" + group.Id + "/" + storage.IndexID(columns)
+		index := group.Database + "/" + group.CollectionID + "/" + storage.IndexID(columns)
 		for _, col := range columns {
 			key := col.Keys(c.After)[0]
 			if col.Kind == storage.ByValue {

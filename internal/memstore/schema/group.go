@@ -15,7 +15,7 @@ import (
 type groupSchema struct {
 	overrides  []override
 	ttlField   value.Path         // nil without a TTL policy
-	composites [][]storage.Column // each starts with byParent, unless it spans the group
+	composites [][]storage.Column // each starts with a ByParent column, unless it spans the group
 }
 
 // An override says whether a field and those inside it have single-field indexes.

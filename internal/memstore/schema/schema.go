@@ -30,8 +30,8 @@ func (s *Schema) With(specs ...indexes.Spec) *Schema {
 	return New(indexes.Union(s.spec, indexes.Union(specs...)))
 }
 
-// TtlField returns the field of a collection ID's TTL policy, or nil.
-func (s *Schema) TtlField(collectionID string) value.Path { return s.groups[collectionID].ttlField }
+// TTLField returns the field of a collection ID's TTL policy, or nil.
+func (s *Schema) TTLField(collectionID string) value.Path { return s.groups[collectionID].ttlField }
 
 // HasTTL reports whether there is any TTL policy.
 func (s *Schema) HasTTL() bool {

@@ -35,7 +35,7 @@ func New(c *clock.Clock, historyBytes int, steppedOver *atomic.Int64) *Documents
 
 // A GroupKey names the collections of a database that have one ID. The group with
 // no ID holds no documents, only the indexes that span all collections.
-type GroupKey struct{ Database, Id string }
+type GroupKey struct{ Database, CollectionID string }
 
 // GroupOf returns the group of the document that has the given name.
 func GroupOf(name string) GroupKey {

@@ -93,7 +93,7 @@ func (d *Documents) buildIndex(key GroupKey, columns []Column) *index {
 	const degree = 16
 	ix := &index{columns: columns, live: btree.NewG(degree, entryLess), past: btree.NewG(degree, entryLess)}
 	for k, g := range d.groups {
-		if k == key || key.Id == "" && k.Database == key.Database {
+		if k == key || key.CollectionID == "" && k.Database == key.Database {
 			for _, versions := range g.documents {
 				ix.replay(versions)
 			}

@@ -2,11 +2,11 @@ package value
 
 import "github.com/firestorex/firestorex/internal/memstore/clock"
 
-// Above sorts after every key, inverted or not, so k+above is the upper bound
+// Above sorts after every key, inverted or not, so k+Above is the upper bound
 // of everything that begins with the key k.
 const Above = "\xff"
 
-// A Span is the keys from lo up to, but without, hi.
+// A Span is the keys from Lo up to, but without, Hi.
 type Span struct{ Lo, Hi string }
 
 // Everything spans all keys.

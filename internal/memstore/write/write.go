@@ -139,7 +139,7 @@ func (w *Write) checkPrecondition(v *storage.Version) error {
 }
 
 // apply applies w to c.after, and returns the results of its transforms. A new
-// version has the time forever until [Batch.SetCommitTime] gives it the commit time.
+// version has the time [clock.Forever] until [Batch.SetCommitTime] is called.
 func (w *Write) apply(c *stagedChange, requestTime clock.Instant, sch *schema.Schema) ([]*pb.Value, error) {
 	if err := w.checkPrecondition(c.After); err != nil {
 		return nil, err
