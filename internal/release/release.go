@@ -14,7 +14,9 @@ import (
 const variable = "FIRESTOREX_RELEASE"
 
 // Build compiles the main package in the folder source inside a copy of the release,
-// and returns the program's path. It skips the test unless FIRESTOREX_RELEASE is set.
+// and returns the program's path. The folder keeps its place in the module, so the program
+// and the test can both import a package under it. Build skips the test unless
+// FIRESTOREX_RELEASE is set.
 func Build(t *testing.T, source string) string {
 	t.Helper()
 	commit := os.Getenv(variable)
@@ -33,9 +35,11 @@ func Build(t *testing.T, source string) string {
 	dir := t.TempDir()
 	run(run(".", "git", "rev-parse", "--show-toplevel"), "git", "archive", "--output", filepath.Join(dir, "release.tar"), commit)
 	run(dir, "tar", "-xf", "release.tar")
-	if err := os.CopyFS(filepath.Join(dir, "program"), os.DirFS(source)); err != nil {
+	folder := filepath.Join(dir, run(".", "git", "rev-parse", "--show-prefix"), source)
+	if err := os.CopyFS(folder, os.DirFS(source)); err != nil {
 		t.Fatal(err)
 	}
-	run(dir, "go", "build", "-trimpath", "-buildvcs=false", "-o", "program.exe", "./program")
-	return filepath.Join(dir, "program.exe")
+	program := filepath.Join(dir, "program.exe")
+	run(folder, "go", "build", "-trimpath", "-buildvcs=false", "-o", program, ".")
+	return program
 }

@@ -1,63 +1,97 @@
-// This program is built with the last release. It stores one of everything that has a
-// format of its own, and prints what an application would have kept outside Firestore.
+// This program is built with the last release. Its arguments are a project, the name of
+// something to store there, and that task's own arguments. It prints, as JSON, what an
+// application would have kept outside Firestore.
 package main
 
 import (
 	"context"
 	"encoding/json"
-	"math/big"
+	"errors"
+	"fmt"
 	"os"
+	"strconv"
+	"strings"
 	"time"
-
-	"cloud.google.com/go/firestore"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/cursor"
 	"github.com/firestorex/firestorex/ids"
+	"github.com/firestorex/firestorex/indexes"
+	. "github.com/firestorex/firestorex/internal/release/testdata/store/sample"
+	"github.com/firestorex/firestorex/migrate"
+	"github.com/firestorex/firestorex/queue"
 	"github.com/firestorex/firestorex/sharded"
 )
 
-type order struct {
-	Number  int64             `firestore:"number"`
-	Labels  map[string]string `firestore:"labels"`
-	Lines   []line            `firestore:"lines"`
-	UUID    [16]byte          `firestore:"uuid"`
-	Total   big.Int           `firestore:"total"` // which that release stored as {}
-	Created time.Time         `firestore:"created,serverTimestamp"`
-	Shard   int               `firestore:"shard"`
-}
-
-type line struct {
-	Price float64
-	Blob  []byte
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
+var (
+	ctx    = context.Background()
+	client *firestorex.Client
+)
 
 func main() {
-	ctx, secret := context.Background(), []byte(os.Args[2])
-	client := must(firestorex.NewClientWithConfig(ctx, os.Args[1], firestorex.Config{Receipts: "receipts"}))
-	defer client.Close()
-	orders := must(firestorex.NewRepo[order](client, "orders"))
-	stamps := must(sharded.NewTimestamps("orders", "created", 3, nil))
-	counter := must(sharded.NewCounter(client, client.Doc("stats/orders"), nil))
-
-	var version firestorex.Version
-	for n := range int64(5) {
-		version = must(orders.Create(ctx, must(ids.Scatter(string(rune('a'+n)))), order{
-			Number: n, Labels: map[string]string{"odd name": "é"}, Lines: []line{{19.99, []byte{0, 1}}}, UUID: [16]byte{15: 7}, Shard: stamps.Shard(),
-		})).Version
-		must(0, counter.Add(ctx, 10))
+	task, config := os.Args[2], firestorex.Config{}
+	if task == "receipts" {
+		config.Receipts = "receipts"
 	}
-	must(0, counter.Add(ctx, 1<<60)) // which levels the shards
-	must(orders.Set(ctx, must(ids.Keyed(secret, "ada@example.com")), order{Number: -1, Shard: 9}))
-	q := orders.Query().Where("number", ">=", 0).OrderBy("number", firestore.Asc)
-	pager := must(cursor.NewPager(secret))
-	second := must(orders.Page(ctx, pager, q, 2, must(orders.Page(ctx, pager, q, 2, "")).Next))
-	must(0, json.NewEncoder(os.Stdout).Encode(map[string]string{"Version": string(version), "Next": second.Next, "Prev": second.Prev}))
+	client = Must(firestorex.NewClientWithConfig(ctx, os.Args[1], config))
+	defer client.Close()
+	var kept any
+	switch task {
+	case "documents":
+		kept = documents()
+	case "rows":
+		kept = rows()
+	case "counter":
+		counter := Must(sharded.NewCounter(client, client.Doc("stats/orders"), nil))
+		Check(errors.Join(counter.Add(ctx, 20), counter.Add(ctx, 30), counter.Add(ctx, 1<<60))) // the last levels the shards
+	case "receipts":
+		CountTwice(client)
+	case "enqueue":
+		Must(jobs().Enqueue(ctx, map[string]any{"text": strings.Repeat("x", Must(strconv.Atoi(os.Args[3])))}))
+	case "reject":
+		Must(jobs().Drain(ctx, func(context.Context, *queue.Item) error { return queue.Reject(errors.New("broken")) }))
+	case "migration":
+		migrateUntil(migrate.Phase(os.Args[3]))
+	case "index file":
+		stamps := Must(sharded.NewTimestamps("rows", "At", 3, nil))
+		kept = Must(indexes.Merge(nil, stamps.Indexes(), jobs().Indexes()))
+	default:
+		panic("unknown task " + task)
+	}
+	Check(json.NewEncoder(os.Stdout).Encode(kept))
+}
+
+func documents() firestorex.Version {
+	Must(Must(firestorex.NewRepo[Lossy](client, "docs")).Set(ctx, Must(ids.Keyed(Secret, "ada@example.com")), Lossy{Day: Day(time.Now())}))
+	return Must(Must(firestorex.NewRepo[Whole](client, "docs")).Set(ctx, Must(ids.Scatter("a/é")), NewWhole(client))).Version
+}
+
+func rows() map[string]Tokens {
+	repo, stamps := Must(firestorex.NewRepo[Row](client, "rows")), Must(sharded.NewTimestamps("rows", "At", 3, nil))
+	for n := range int64(6) {
+		Must(repo.Add(ctx, Row{
+			N: n, Kind: []string{"even", "odd"}[n%2], Long: strings.Repeat(fmt.Sprint(n), 10_000), At: time.Unix(n, 0), Shard: stamps.Shard(),
+		}))
+	}
+	pager, kept := Must(cursor.NewPager(Secret)), map[string]Tokens{}
+	for name, q := range Queries(client) {
+		second := Must(pager.Page(ctx, q, 2, Must(pager.Page(ctx, q, 2, "")).Next))
+		kept[name] = Tokens{Next: second.Next, Prev: second.Prev}
+	}
+	return kept
+}
+
+func jobs() *queue.Queue { return Must(queue.Open(client, client.Collection("jobs"), nil)) }
+
+func migrateUntil(phase migrate.Phase) {
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	err := Migration(client, func(s migrate.Status) {
+		if s.Phase == phase {
+			stop()
+		}
+	}).Run(running)
+	if !errors.Is(err, context.Canceled) {
+		Check(err)
+	}
 }
