@@ -43,6 +43,8 @@ type CommitOptions struct {
 // Commit applies writes, all or nothing, under the write contract. They may be
 // packed. The error matches [ErrNotFound] or [ErrConflict] if, and only if, the
 // commit certainly failed on the precondition of a document.
+//
+// Unless c is routed, nothing refers to the writes once Commit has returned.
 func (c *Client) Commit(ctx context.Context, writes []*pb.Write, opts *CommitOptions) (*pb.CommitResponse, error) {
 	if c.route != nil {
 		return c.route.Commit(ctx, writes, opts)

@@ -46,7 +46,7 @@ func (p *Pool) Send(ctx context.Context, c rpc.Call) rpc.Stream {
 	options := append(make([]grpc.CallOption, 0, len(c.Options)+2), c.Options...)
 	if l.intercepted {
 		c.Request, c.OneReply = rpc.Unpacked(c.Request), false
-	} else if c.Packed || rpc.HasLargeDocument(c.Request) {
+	} else if c.Packed {
 		options = append(options, packedDocuments)
 	}
 	if c.OneReply || !c.Method.Is(rpc.Streams) {
@@ -150,26 +150,13 @@ func (l *link) unsent(err error) error {
 	return retry.Unsent(err)
 }
 
-// packedDocuments makes gRPC leave the documents in a call's replies packed, and send
-// the large ones in a commit without copying them.
+// packedDocuments makes gRPC leave the documents in a call's replies packed.
 var packedDocuments = grpc.ForceCodecV2(packedCodec{encoding.GetCodecV2(protocodec.Name)})
 
 type packedCodec struct{ encoding.CodecV2 }
 
 // Name is empty so that the content type stays application/grpc.
 func (packedCodec) Name() string { return "" }
-
-func (c packedCodec) Marshal(v any) (data mem.BufferSlice, err error) {
-	commit, ok := v.(*pb.CommitRequest)
-	if !ok {
-		return c.CodecV2.Marshal(v)
-	}
-	parts, err := rpc.MarshalInParts(commit)
-	for _, part := range parts {
-		data = append(data, mem.SliceBuffer(part))
-	}
-	return data, err
-}
 
 func (c packedCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	reply, ok := v.(proto.Message)

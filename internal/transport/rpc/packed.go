@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"cmp"
 	"slices"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -21,15 +20,6 @@ const (
 	nameField, createdField, updatedField protowire.Number = 1, 3, 4
 	secondsField, nanosField              protowire.Number = 1, 2
 )
-
-// The numbers of the fields that lead to the document in a commit.
-const (
-	writesField protowire.Number = 2 // CommitRequest.writes
-	updateField protowire.Number = 1 // Write.update
-)
-
-// largeDocument is the size from which a document's fields are sent without a copy.
-const largeDocument = 32 << 10
 
 // A packedRow holds the parts of one reply, so that they take one allocation.
 type packedRow struct {
@@ -150,51 +140,6 @@ func parseTime(b []byte, t *timestamppb.Timestamp) bool {
 			return false
 		}
 	}
-}
-
-// HasLargeDocument reports whether request is a commit that [MarshalInParts] is worth using for.
-func HasLargeDocument(request proto.Message) bool {
-	commit, _ := request.(*pb.CommitRequest)
-	return slices.ContainsFunc(commit.GetWrites(), isLarge)
-}
-
-func isLarge(w *pb.Write) bool {
-	return isPacked(w) && len(wire.Packed(w.GetUpdate())) >= largeDocument
-}
-
-// MarshalInParts is proto.Marshal, except that the bytes come in several parts, so
-// that the fields of each large packed document can be one part and need no copy.
-func MarshalInParts(commit *pb.CommitRequest) (parts [][]byte, err error) {
-	appendMessage := func(b []byte, m proto.Message) []byte {
-		b, failure := proto.MarshalOptions{}.MarshalAppend(b, m)
-		err = cmp.Or(err, failure)
-		return b
-	}
-	appendHeader := func(b []byte, number protowire.Number, length int) []byte {
-		return protowire.AppendVarint(protowire.AppendTag(b, number, protowire.BytesType), uint64(length))
-	}
-	withoutWrites := wire.Shallow(commit)
-	withoutWrites.Writes = nil
-	part := appendMessage(nil, withoutWrites)
-	for _, w := range commit.GetWrites() {
-		if !isLarge(w) {
-			part = appendMessage(appendHeader(part, writesField, proto.Size(w)), w)
-			continue
-		}
-		// A message's fields may come in any order, so the document's come last.
-		withoutDoc, withoutFields := wire.Shallow(w), wire.Shallow(w.GetUpdate())
-		withoutDoc.Operation = nil
-		wire.SetPacked(withoutFields, nil)
-		fields := wire.Packed(w.GetUpdate())
-		before := appendHeader(appendMessage(nil, withoutDoc), updateField, proto.Size(withoutFields)+len(fields))
-		before = appendMessage(before, withoutFields)
-		part = append(appendHeader(part, writesField, len(before)+len(fields)), before...)
-		parts, part = append(parts, part, fields), nil
-	}
-	if len(part) > 0 {
-		parts = append(parts, part)
-	}
-	return parts, err
 }
 
 // Unpacked returns request with no packed document in it, for code outside the
