@@ -52,8 +52,8 @@ func (s *starter) start(ctx, work context.Context) {
 		s.pool.locks.handlers.Release(1)
 		<-s.pool.slots
 	})
+	item := s.q.newItem(e, e.failures+1) // here, since copying a document would make each new goroutine grow its stack
 	go func() {
-		item := s.q.newItem(e, e.failures+1)
 		if previous != nil {
 			<-previous // goroutines do not run in the order that they were made
 		}
