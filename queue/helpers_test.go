@@ -265,8 +265,9 @@ func receive[T any](f *fixture, c <-chan T) (v T) {
 // await waits for a state of the server, which has no signal of its own.
 func (f *fixture) await(what string, reached func() bool) {
 	f.Helper()
+	start := time.Now()
 	for pause := 10 * time.Millisecond; !reached(); pause = min(2*pause, 300*time.Millisecond) {
-		if f.ctx.Err() != nil {
+		if f.ctx.Err() != nil || time.Since(start) > 5*time.Minute {
 			f.Fatalf("gave up waiting until %s", what)
 		}
 		time.Sleep(pause)

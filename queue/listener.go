@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"maps"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +11,7 @@ import (
 	"github.com/googleapis/gax-go/v2"
 
 	"github.com/firestorex/firestorex/internal/listen"
+	"github.com/firestorex/firestorex/internal/wire"
 )
 
 const (
@@ -63,9 +62,17 @@ func (l *listener) relay(ctx context.Context, snapshots iter.Seq2[listen.Snapsho
 		if err != nil {
 			return err
 		}
+		update := listenerUpdate{removed: len(snapshot.Docs) < before, readTime: snapshot.ReadTime}
+		for _, packed := range snapshot.Docs {
+			doc, err := wire.Unpack(packed)
+			if err != nil {
+				return err
+			}
+			update.docs = append(update.docs, doc)
+		}
 		l.working.Store(true)
 		select {
-		case l.updates <- listenerUpdate{slices.Collect(maps.Values(snapshot.Docs)), len(snapshot.Docs) < before, snapshot.ReadTime}:
+		case l.updates <- update:
 			before = len(snapshot.Docs)
 		case <-ctx.Done():
 		}
