@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -182,12 +183,18 @@ func (r *Repo[T]) delete(ctx context.Context, id string, condition *pb.Precondit
 	return err
 }
 
+// encodedDocuments has the memory that [Repo.put] encodes into. Fresh memory for each
+// large document would cost about half as much CPU as all the rest of its write.
+var encodedDocuments = sync.Pool{New: func() any { return new([]byte) }}
+
 // put stores v whole, and returns what a read would.
 func (r *Repo[T]) put(ctx context.Context, id string, v *T, condition *pb.Precondition, opts *core.CommitOptions) (Doc[T], error) {
 	var values *codec.Codec
+	room := encodedDocuments.Get().(*[]byte)
+	defer encodedDocuments.Put(room) // a commit keeps nothing of its writes, and decoding copies
 	write, err := r.encode(id, condition, func(name string) (*pb.Write, error) {
 		values = r.core.Codec().ForOneWrite()
-		return values.Set(name, v)
+		return values.SetInto(room, name, v)
 	})
 	if err != nil {
 		return Doc[T]{}, err

@@ -1,8 +1,11 @@
 package firestorex_test
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -177,4 +180,26 @@ func TestSub(t *testing.T) {
 	if used := srv.Usage(); used.RPCs != 0 {
 		t.Errorf("repositories that do not work cost %+v", used)
 	}
+}
+
+// Set encodes into memory that the next Set uses again.
+func TestConcurrentLargeSetsKeepTheirOwnBytes(t *testing.T) {
+	walletsOnFakeClock(t, func(t *testing.T, repo *firestorex.Repo[wallet], _ *firestorex.Client, srv *firestoretest.Server) {
+		srv.Inject(firestoretest.Reject(codes.Unavailable).On(firestoretest.Commit).Chance(0.3))
+		var writers sync.WaitGroup
+		returned := make([]wallet, 16)
+		for i := range returned {
+			writers.Go(func() {
+				time.Sleep(time.Duration(i) * time.Millisecond)
+				returned[i] = putDoc(t, repo, fmt.Sprint(i), wallet{Key: bytes.Repeat([]byte{byte(i)}, 40_000)}).Data
+			})
+		}
+		writers.Wait()
+		for i, got := range returned {
+			want := bytes.Repeat([]byte{byte(i)}, 40_000)
+			if !bytes.Equal(got.Key, want) || !bytes.Equal(getDoc(t, repo, fmt.Sprint(i)).Data.Key, want) {
+				t.Errorf("document %d was returned or stored with another's bytes", i)
+			}
+		}
+	})
 }

@@ -148,6 +148,7 @@ func TestUpdatesAreCheckedAgainstTheType(t *testing.T) {
 		"has a fraction":          {Path: "level", Value: firestore.Increment(0.5)},
 		"field email: this":       {Path: "email", Value: firestore.ServerTimestamp},
 		"field note: this":        {Path: "note", Value: firestore.ArrayRemove("secret")},
+		"DocumentRef.Update":      {Path: "retired", Value: firestore.Delete},
 		"field members[1]":        {Path: "members", Value: firestore.ArrayUnion(member{}, "secret")},
 		"field audit.deleted":     {Path: "audit", Value: object{"deleted": firestore.ServerTimestamp}},
 		"exactly one of":          {Value: "secret"},

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -54,7 +55,9 @@ func (s *Shape) Update(name string, updates []firestore.Update, preconds ...fire
 			return nil, err
 		}
 		target, err := s.At(path)
-		if err != nil {
+		if err != nil && sdk.OperationOf(u.Value) == sdk.Delete { // a misspelt name would leave the field in place
+			return nil, fmt.Errorf("%w (to delete a field that the type no longer has, use the SDK's DocumentRef.Update)", err)
+		} else if err != nil {
 			return nil, err
 		}
 		e.stamped = slices.DeleteFunc(slices.Clone(e.stamped), func(stamped []string) bool { return slices.Equal(stamped, path) })

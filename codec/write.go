@@ -20,8 +20,8 @@ func (c *Codec) Set(name string, v any, opts ...firestore.SetOption) (*pb.Write,
 	return c.set(new([]byte), name, v, opts)
 }
 
-// SetInto is [Codec.Set] for a write that is only looked at and never sent. Its fields are
-// kept in *room, which grows if need be, so the write is good only until room is used again.
+// SetInto is [Codec.Set] that keeps the write's fields in *room, which grows if need be.
+// The write is good only until room is used again.
 func (c *Codec) SetInto(room *[]byte, name string, v any) (*pb.Write, error) {
 	return c.set(room, name, v, nil)
 }
