@@ -68,7 +68,7 @@ func TestSelectFetchesTheFieldsOfItsType(t *testing.T) {
 	}
 
 	all := repo.Find()
-	wantRefused(t, firestorex.Select[struct{ Nmae string }](all).Err(), "no stored field Nmae")
+	wantRefused(t, firestorex.Select[struct{ Surname string }](all).Err(), "no stored field Surname")
 	wantRefused(t, firestorex.Select[struct{ Past []struct{ Town string } }](all).Err(), "no stored field Past.*.Town")
 	wantRefused(t, firestorex.Select[struct{ Home struct{ Zip int } }](all).Err(), "field Home.Zip is not stored in the same way")
 	wantRefused(t, firestorex.Select[struct{ Name func() }](all).Err(), "cannot store field Name")

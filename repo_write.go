@@ -191,7 +191,9 @@ var encodedDocuments = sync.Pool{New: func() any { return new([]byte) }}
 func (r *Repo[T]) put(ctx context.Context, id string, v *T, condition *pb.Precondition, opts *core.CommitOptions) (Doc[T], error) {
 	var values *codec.Codec
 	room := encodedDocuments.Get().(*[]byte)
-	defer encodedDocuments.Put(room) // a commit keeps nothing of its writes, and decoding copies
+	if r.err == nil && !r.core.IsRouted() { // the commit then keeps nothing of its write, and decoding copies
+		defer encodedDocuments.Put(room)
+	}
 	write, err := r.encode(id, condition, func(name string) (*pb.Write, error) {
 		values = r.core.Codec().ForOneWrite()
 		return values.SetInto(room, name, v)
