@@ -122,8 +122,11 @@ func (f *fetcher) untilScan(now time.Time) time.Duration {
 	interval := slowPoll
 	if quiet := f.lastPoll.Sub(f.lastFound); quiet < idleAfter {
 		interval = min(max(quiet, minPoll), quickPoll)
-		if f.drain && len(f.buffer.jobs) > 0 {
-			interval = quickPoll // Drain reads again as soon as these jobs are done
+	}
+	if f.drain && len(f.buffer.jobs) > 0 {
+		interval = slowPoll // Drain reads again as soon as these jobs are done
+		if len(f.buffer.running) > 0 && f.lastPoll.Sub(f.lastFound) < idleAfter {
+			interval = quickPoll
 		}
 	}
 	return f.lastPoll.Add(min(interval, f.q.opts.MaxPoll)).Sub(now)

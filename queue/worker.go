@@ -76,9 +76,6 @@ func newShardWorker(c *consumer, s shard, u *upkeep, stored state, found shardFr
 	if !found.hasDueRecord() && !stored.oldWaits {
 		w.fetcher.due.advance(core.Page{}, found.readTime, q.opts.Lag) // found already shows that none is due
 	}
-	if c.drain {
-		w.lastCommit = time.Now() // or else the first result would have a commit to itself
-	}
 	return w
 }
 
@@ -247,6 +244,9 @@ func (w *shardWorker) fetchIfDue(ctx context.Context, now time.Time) time.Durati
 func (w *shardWorker) commitIfDue(ctx context.Context, now time.Time) time.Duration {
 	if w.committing || len(w.batcher.results) == 0 || !w.keeper.taken() {
 		return never
+	}
+	if w.c.drain && w.lastCommit.IsZero() {
+		w.lastCommit = now // or else the first result would have a commit to itself
 	}
 	// Waiting for more results is pointless if nothing more can run until these are stored.
 	starved := len(w.buffer.ready) == 0 && (w.buffer.full() || w.c.drain && len(w.buffer.running) == 0)
