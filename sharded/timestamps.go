@@ -49,8 +49,8 @@ type Timestamps struct {
 
 // NewTimestamps shards the field at a dotted path, in the collections with this
 // ID, from 1 to 30 ways. More shards take more writes, and leave less room for
-// a query's own "in" and OR filters. To lower the number, first lower
-// [TimestampOptions.WriteShards].
+// a query's own "in" and OR filters. Lower the number only once
+// [Timestamps.Verify] passes with the lower one.
 func NewTimestamps(collectionID, field string, shards int, opts *TimestampOptions) (*Timestamps, error) {
 	opts = cmp.Or(opts, &TimestampOptions{})
 	if err := ids.Validate(collectionID); err != nil {
@@ -109,13 +109,8 @@ func (t *Timestamps) Shard() int { return rand.IntN(t.written) }
 // the shards, so the result is an ordinary query: it takes cursors and limits,
 // bills only the documents returned, and works with a Pager or a Repo.
 //
-// It covers as many of the 30 possible shards as Firestore's limits leave room
-// for, and never fewer than t has. So it also finds what a process with another
-// number of shards has written.
-//
-// Put your filters on q, which must have no order. The result has room for only
-// two more, such as a range of time, and for no "in" or OR. q is refused if t's
-// shards would take it past Firestore's limit of 30 disjunctions.
+// q may have filters but no order. It is refused if the shards would take it
+// past Firestore's limit of 30 disjunctions.
 func (t *Timestamps) Query(q firestore.Query, dir firestore.Direction) (firestore.Query, error) {
 	if dir != firestore.Asc && dir != firestore.Desc {
 		return firestore.Query{}, errs.Invalid("sharded: the direction must be firestore.Asc or firestore.Desc")
@@ -127,8 +122,7 @@ func (t *Timestamps) Query(q firestore.Query, dir firestore.Direction) (firestor
 	if err != nil {
 		return firestore.Query{}, errs.Invalid("sharded: %w", err)
 	}
-	const laterFilters = 2
-	all := make([]int, max(t.shards, query.RoomForValues(req.GetStructuredQuery(), laterFilters)))
+	all := make([]int, t.shards)
 	for i := range all {
 		all[i] = i
 	}

@@ -216,34 +216,17 @@ func TestTimestampIndexes(t *testing.T) {
 	}
 }
 
-func TestQueryFindsWhatAnotherNumberOfShardsWrote(t *testing.T) {
+// A page token belongs to its query, so the filter must stay as it is from release to release.
+func TestQueryAsksForExactlyItsShards(t *testing.T) {
 	t.Parallel()
-	c := firestoretest.New(t).Client(t)
-	stamps, events := newTimestamps(t, 2, nil), c.Collection("tenants/a/events")
-	together(t, 30, func(shard int) error {
-		_, _, err := events.Add(t.Context(), event{N: 1, Odd: true, At: time.Unix(int64(shard), 0), Shard: shard})
-		return err
-	})
-	repo, err := firestorex.NewRepo[event](c, "tenants", "a", "events")
+	events := firestoretest.New(t).Client(t).Collection("events")
+	q, err := newTimestamps(t, 2, nil).Query(events.Query, firestore.Asc)
 	check(t, err)
-	pager, err := cursor.NewPager(make([]byte, 32))
+	got, err := q.Serialize()
 	check(t, err)
-	for want, q := range map[int]firestore.Query{
-		30: events.Query,
-		24: events.Where("odd", "==", true),
-		19: events.Where("odd", "==", true).Where("n", "==", 1),
-		12: events.Where("n", "in", []int{1, 2}),
-		2:  events.Where("n", "in", []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}),
-	} {
-		q, err := stamps.Query(q, firestore.Asc)
-		check(t, err)
-		if want > 2 { // a query that covers more shards than it must still takes a range
-			q = q.Where("at", ">=", time.Unix(0, 0)).Where("at", "<", time.Unix(100, 0))
-		}
-		page, err := repo.Page(t.Context(), pager, q, 50, "")
-		if check(t, err); len(page.Docs) != want {
-			t.Errorf("the query covers %d shards, want %d", len(page.Docs), want)
-		}
+	want, err := events.Where("shard", "in", []int{0, 1}).OrderBy("at", firestore.Asc).Serialize()
+	if check(t, err); !slices.Equal(got, want) {
+		t.Errorf("the query is %q, want %q", got, want)
 	}
 }
 

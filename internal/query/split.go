@@ -73,17 +73,6 @@ func Disjunctions(f *pb.StructuredQuery_Filter) float64 {
 	return disjunctions
 }
 
-// RoomForValues returns how many values an "in" filter may have if it is added to q,
-// along with one more order and this many plain filters.
-func RoomForValues(q *pb.StructuredQuery, filters int) int {
-	disjunctions, comparisons := normalSize(q.GetWhere())
-	if q.GetWhere() == nil {
-		comparisons = 0
-	}
-	room := float64(maxComponents - len(Order(q)) - 2)
-	return int(min(MaxDisjunctions/disjunctions, room/(comparisons+disjunctions*float64(filters+1)), MaxDisjunctions))
-}
-
 // normalSize returns the size of f as an OR of ANDs. The counts multiply, so they
 // are floats, which cannot wrap around.
 func normalSize(f *pb.StructuredQuery_Filter) (disjunctions, comparisons float64) {
