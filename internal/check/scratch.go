@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -11,12 +10,12 @@ import (
 
 	apiv1 "cloud.google.com/go/firestore/apiv1"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
-	"github.com/cenkalti/backoff/v4"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/firestorex/firestorex/internal/query"
+	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
@@ -192,15 +191,9 @@ func (s *scratch) remove(ctx context.Context) error {
 	if len(deletes) == 0 {
 		return nil
 	}
-	var last error
-	err := backoff.Retry(func() error {
-		if _, last = s.commit(ctx, deletes...); isRefusal(last) {
-			return backoff.Permanent(last)
+	for loop := retry.NewPolicy(0, nil).Loop(); ; {
+		if _, err := s.commit(ctx, deletes...); err == nil || isRefusal(err) || loop.Wait(ctx, err) != nil {
+			return err
 		}
-		return last
-	}, backoff.WithContext(backoff.NewExponentialBackOff(), ctx))
-	if errors.Is(err, context.DeadlineExceeded) {
-		return last
 	}
-	return err
 }
