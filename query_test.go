@@ -542,3 +542,20 @@ func TestAPartOfASplitQueryReadsNoMoreThanTheLimit(t *testing.T) {
 		t.Errorf("listed %d documents in %d reads: %v", len(docs), reads, err)
 	}
 }
+
+func TestAllInATransactionNamesThePackageOnce(t *testing.T) {
+	t.Parallel()
+	repo, client, _ := repoOf[parcel](t)
+	setAll(t, client, repo, map[string]parcel{"a": {}, "b": {}})
+	err := inTx(t, client, repo, func(in *firestorex.TxRepo[parcel]) error {
+		for _, err := range in.Find().All(t.Context()) {
+			if err = errors.Join(err, in.Update("b", firestore.Update{Path: "n", Value: firestore.Increment(1)})); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if status.Code(err) != codes.FailedPrecondition || strings.Count(err.Error(), "firestorex:") != 1 {
+		t.Errorf("got %v", err)
+	}
+}

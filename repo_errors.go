@@ -76,9 +76,10 @@ func invalidf(format string, args ...any) error {
 // The errors below name the collection but not the ID, which may be personal data. The
 // server's own text has the ID, so its error is kept as a cause that does not show.
 
-// wrap adds the collection to an error, and keeps its status code.
+// wrap adds the collection to an error, and keeps its status code. It names the package
+// once, whether or not err does.
 func (r *Repo[T]) wrap(err error) error {
-	return errs.Errorf(status.Code(err), "firestorex: %s: %w", r.coll.ID, err)
+	return errs.Also(errs.Errorf(status.Code(err), "firestorex: %s: %s", r.coll.ID, strings.TrimPrefix(err.Error(), "firestorex: ")), err)
 }
 
 func (r *Repo[T]) notFound(causes ...error) error {
