@@ -37,7 +37,7 @@ func (g *grade) UnmarshalText(text []byte) error {
 	return nil
 }
 
-type Extra struct{ Bonus int }
+type Extra struct{ Bonus, Rank int }
 
 type sparse struct {
 	Kept    int
@@ -90,6 +90,8 @@ func TestQueriesThatWouldMissZeroValuesAreRefused(t *testing.T) {
 	}
 	wantRefused(t, repo.OrderBy("Maybe.A", asc).Err(), "may be nil")
 	wantRefused(t, repo.OrderBy("Bonus", asc).Err(), "may be nil")
+	wantRefused(t, repo.Where("Kept", "==", 0).OrderBy("Bonus", asc).Err(), "may be nil")
+	wantListed(ctx, t, repo.Where("Rank", "==", 0).OrderBy("Bonus", asc), "full") // both are behind one embedded pointer
 
 	for _, q := range []firestorex.Query[sparse]{
 		repo.Where("N", "==", 4), repo.Where("N", ">", 0), repo.Where("N", "!=", 0), repo.Where("N", "<", 5).Where("N", ">", 0),

@@ -30,6 +30,26 @@ func (s *Shape) Omitted(name string) (zero *pb.Value, ok bool) {
 	return cmp.Or(zero, wire.Map(nil)), true
 }
 
+// EmbeddedWith returns the stored names of the fields of a Struct that lie behind the same
+// embedded pointer as the named one. A document that lacks it for that reason lacks them all.
+func (s *Shape) EmbeddedWith(name string) (names []string) {
+	p := s.stored()
+	if p.form != structForm || p.fields.byName[name] == nil {
+		return nil
+	}
+	index := p.fields.byName[name].index
+	depth := len(index) - 1 // of the innermost embedded pointer
+	for depth > 0 && p.typ.FieldByIndex(index[:depth]).Type.Kind() != reflect.Pointer {
+		depth--
+	}
+	for _, f := range p.fields.stored {
+		if depth > 0 && len(f.index) > depth && slices.Equal(f.index[:depth], index[:depth]) {
+			names = append(names, f.name)
+		}
+	}
+	return names
+}
+
 // omitsZero reports whether f's tags leave it out of a write while it is zero.
 func (f *field) omitsZero() bool {
 	return !f.serverTimestamp && (f.omitZero || f.omitEmpty && isEmpty(reflect.Zero(f.plan.typ)))

@@ -22,6 +22,9 @@ type absence struct {
 	path    []string  // of the field that is zero or nil
 	zero    *pb.Value // what its Go value would be stored as; nil if it has no Go value
 	omitted bool      // it is not stored, as opposed to stored as null
+	// siblings name the fields of the same struct that are absent too, since they lie
+	// behind the same nil embedded pointer.
+	siblings []string
 }
 
 var (
@@ -45,9 +48,13 @@ func (s Source) absences(path []string) (found []absence) {
 		}
 		isLast, isStruct := i == len(path)-1, inner.Kind() == codec.Struct
 		if zero, omitted := outer.Omitted(name); omitted && (isLast || isStruct || !inner.Nullable()) {
-			found = append(found, absence{path[:i+1], zero, true})
+			a := absence{path: path[:i+1], zero: zero, omitted: true}
+			if zero == nil {
+				a.siblings = outer.EmbeddedWith(name)
+			}
+			found = append(found, a)
 		} else if !isLast && isStruct && inner.Nullable() {
-			found = append(found, absence{path[:i+1], wire.Null(), false})
+			found = append(found, absence{path: path[:i+1], zero: wire.Null()})
 		}
 		outer = inner
 	}
@@ -57,8 +64,12 @@ func (s Source) absences(path []string) (found []absence) {
 // valueAt returns the value at path in a document with this absence, or nil if there is
 // none. It reports false if the absence says nothing about that field.
 func (a absence) valueAt(path []string) (_ *pb.Value, known bool) {
-	if len(path) < len(a.path) || !slices.Equal(path[:len(a.path)], a.path) {
+	last := len(a.path) - 1
+	if len(path) <= last || !slices.Equal(path[:last], a.path[:last]) {
 		return nil, false
+	}
+	if path[last] != a.path[last] {
+		return nil, slices.Contains(a.siblings, path[last])
 	}
 	value := a.zero
 	for _, name := range path[len(a.path):] {
