@@ -22,6 +22,7 @@ import (
 	"github.com/firestorex/firestorex/bulk"
 	"github.com/firestorex/firestorex/firestoretest"
 	"github.com/firestorex/firestorex/queue"
+	"github.com/firestorex/firestorex/ramp"
 )
 
 type login struct {
@@ -138,6 +139,12 @@ func TestUniqueValuesFollowTheDocuments(t *testing.T) {
 	// A field that is stored under another spelling is no way around the check.
 	wantRepoError(t, errOf(client.Doc("things/old").Set(ctx, map[string]any{"Email": "old@x"})), nil, codes.OK)
 	wantDuplicate(t, errOf(repo.Mutate(ctx, "old", setEmail("a@x"))))
+
+	// Nor is a later write of the commit that only deletes something inside the field.
+	inside := []firestore.Update{{Path: "email.part", Value: firestore.Delete}}
+	wantDuplicate(t, client.RunTransaction(ctx, func(_ context.Context, tx *firestore.Transaction) error {
+		return errors.Join(tx.Set(client.Doc("things/c"), login{Email: "a@x"}), tx.Update(client.Doc("things/c"), inside))
+	}))
 
 	// Each tenant has its own values.
 	for _, tenant := range []string{"t", "u"} {
@@ -348,5 +355,23 @@ func TestMutatesThatWaitTogetherAreEachCheckedForUniqueValues(t *testing.T) {
 		time.Sleep(time.Millisecond)
 		wantRepoError(t, errOf(repo.Mutate(t.Context(), "a", setEmail("free@x"))), nil, codes.OK)
 		wantDuplicate(t, <-first)
+	})
+}
+
+func TestCloseEndsUniqueWritesThatWaitForTheRamp(t *testing.T) {
+	walletsOnFakeClock(t, func(t *testing.T, _ *firestorex.Repo[wallet], _ *firestorex.Client, srv *firestoretest.Server) {
+		client := srv.ClientWithConfig(t, firestorex.Config{Ramp: ramp.Options{Max: 1}})
+		repo, request := repoOn[login](t, client), &pb.BatchWriteRequest{Database: client.Database()}
+		for i := range 50 {
+			email := &pb.Value{ValueType: &pb.Value_StringValue{StringValue: fmt.Sprint(i, "@x")}}
+			doc := &pb.Document{Name: repo.Collection().Doc(fmt.Sprint(i)).Path, Fields: map[string]*pb.Value{"email": email}}
+			request.Writes = append(request.Writes, &pb.Write{Operation: &pb.Write_Update{Update: doc}})
+		}
+		start := time.Now()
+		time.AfterFunc(1500*time.Millisecond, func() { _ = client.Close() })
+		reply, err := client.Raw().BatchWrite(t.Context(), request)
+		if statuses := reply.GetStatus(); err != nil || statuses[len(statuses)-1].GetCode() == 0 || time.Since(start) > 2*time.Second {
+			t.Errorf("BatchWrite returned after %v with %v, %v", time.Since(start), statuses, err)
+		}
 	})
 }

@@ -84,7 +84,7 @@ func newTransport(config Config, life *rpc.Lifetime, clock *readtime.Clock, send
 	sharer := read.NewSharer(writer.Handle, config.CacheBytes, policy.Timeout(), t.Caller)
 	t.reporter = &observe.Reporter{Next: sharer.Handle, Observers: config.Observers, RampRate: func(id string) float64 { return t.Ramps.Of(id).Rate() }}
 	t.pinner = read.NewPinner(t.reporter.Handle, clock)
-	t.checker = &unique.Checker{Next: t.pinner.Handle, Fields: &t.Unique, Policy: policy, Ramps: t.Ramps}
+	t.checker = &unique.Checker{Next: t.pinner.Handle, Fields: &t.Unique, Policy: policy, Ramps: t.Ramps, Life: life}
 	t.Transactions = &txn.Runner{Next: t.checker.Handle, Policy: policy, Clock: clock, Life: life, Send: t.Send, HasReceipts: config.Receipts != ""}
 
 	if len(config.Observers) > 0 {

@@ -61,7 +61,12 @@ func (ch *Checker) batchWrite(ctx context.Context, c rpc.Call, request *pb.Batch
 
 // commitAlone commits one write of the BatchWrite c, at the pace of its ramp.
 func (ch *Checker) commitAlone(ctx context.Context, c rpc.Call, w *pb.Write, beforeSend func()) (*pb.WriteResult, error) {
-	if ch.Ramps.Of(wire.CollectionID(wire.Target(w))).Wait(ctx, 1) != nil && ctx.Err() != nil {
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(ch.Life.Context, cancel)()
+	if err := ch.Ramps.Of(wire.CollectionID(wire.Target(w))).Wait(waiting, 1); ch.Life.Err() != nil {
+		return nil, retry.ErrClosed
+	} else if err != nil {
 		return nil, retry.Ended(ctx, nil)
 	}
 	if beforeSend != nil {

@@ -44,6 +44,7 @@ type Checker struct {
 	Fields *Fields
 	Policy *retry.Policy
 	Ramps  *write.Ramps
+	Life   *rpc.Lifetime
 }
 
 // Handle is the [rpc.Handler].

@@ -90,11 +90,14 @@ func valueAfter(w *pb.Write, path []string) (value *pb.Value, written bool, err 
 			return nil, false, errors.New("cannot take a transform, whose result is not known before the commit")
 		}
 	}
-	if mask := w.GetUpdateMask(); w.GetTransform() != nil || mask != nil && !slices.ContainsFunc(mask.GetFieldPaths(), overlaps) {
+	replaces := func(fieldPath string) bool { return overlaps(fieldPath) && len(query.Segments(fieldPath)) <= len(path) }
+	mask := w.GetUpdateMask()
+	if w.GetTransform() != nil || mask != nil && !slices.ContainsFunc(mask.GetFieldPaths(), overlaps) {
 		return nil, false, nil
 	}
 	value, _ = wire.Field(w.GetUpdate(), path)
-	return value, true, nil
+	// Deleting something inside the field leaves a value that is not a map as it is.
+	return value, value != nil || mask == nil || slices.ContainsFunc(mask.GetFieldPaths(), replaces), nil
 }
 
 // textOf spells a value with its type. It returns "" for one that is absent, null or
