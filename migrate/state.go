@@ -47,8 +47,9 @@ type state struct {
 	HoldLimit time.Time `firestore:"holdLimit,omitempty"`
 	// VerifiedFrom is when the last verification began.
 	VerifiedFrom time.Time `firestore:"verifiedFrom,omitempty"`
-	// Unique holds the paths of the fields that NewTargetRepo's types tag as unique.
-	Unique []string `firestore:"unique,omitempty"`
+	// With Transform, these hold the paths of the unique fields of the new shape and of the old.
+	Unique    []string `firestore:"unique,omitempty"`
+	OldUnique []string `firestore:"oldUnique,omitempty"`
 
 	updateTime *timestamppb.Timestamp `firestore:"-"` // nil until it is stored
 	readTime   time.Time              `firestore:"-"` // on the server's clock

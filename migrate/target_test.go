@@ -199,3 +199,39 @@ func TestUniqueValuesOfASubcollectionStayUniqueAfterRemoveOld(t *testing.T) {
 		w.is(errorOf(posts.Create(ctx, "q", post{"x"})), firestorex.ErrDuplicate)
 	})
 }
+
+// The old code's write has made its check before any process knows the new shape's unique fields.
+func TestAPausedOldWriteDoesNotRepeatAUniqueValue(t *testing.T) {
+	t.Parallel()
+	type oldUser struct {
+		Email string `firestore:"n" firestorex:"unique"`
+	}
+	type newUser struct {
+		Email string `firestore:"count" firestorex:"unique"`
+	}
+	for _, c := range []struct{ reshaped, beforeCutOver bool }{{true, false}, {true, true}, {false, true}} {
+		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w world) {
+				ctx, opts := t.Context(), migrate.Options{}
+				if c.reshaped {
+					opts = reshaping
+				}
+				if !c.beforeCutOver {
+					w.must(w.process(opts).Run(ctx))
+				}
+				stall := w.srv.Inject(firestoretest.Stall(time.Hour).On(firestoretest.Commit).Doc("old/a").Times(1))
+				old, late := viewOf[oldUser](w.elsewhere(), opts), make(chan error)
+				go func() { late <- errorOf(old.Create(ctx, "a", oldUser{"x"})) }()
+				<-stall.Fired()
+				w.must(w.process(opts).Run(ctx))
+				if c.reshaped {
+					w.must(errorOf(targetOf[newUser](w.elsewhere(), opts).Create(ctx, w.scattered("b"), newUser{"x"})))
+				} else {
+					w.must(errorOf(targetOf[oldUser](w.elsewhere(), opts).Create(ctx, "b", oldUser{"x"})))
+				}
+				stall.Remove()
+				w.is(<-late, firestorex.ErrDuplicate)
+			})
+		})
+	}
+}

@@ -10,50 +10,75 @@ import (
 )
 
 // A unique value has a lock for each collection. After the cut-over, processes write in
-// either shape, so they must all take the lock of the new collection. With Transform only
-// NewTargetRepo knows which of its fields are unique, so it tells the others through the state.
+// either shape, and any two writes of one value must take a lock in common.
+//
+// With Transform a process knows only the unique fields of its own shape. So before it
+// writes, it adds those to the state, and it also enforces those that the state lists for the
+// other shape. Of two rival writes, the one that has read the later state finds the other's
+// fields there, however long either is paused.
 
-// keepUnique prepares the client to enforce unique fields in the new collection for e.
+// keepUnique prepares the client to enforce the unique fields of both collections for e.
 func (m *Migration) keepUnique(ctx context.Context, e edit) error {
+	own, other := e.old.name, e.new.name
+	if e.newShape {
+		own, other = other, own
+	}
+	fields := m.client.UniqueFields(own)
 	switch {
-	case !e.state.Phase.cutOver():
-		return nil
 	case !m.reshapes(e.pair):
-		m.client.DeclareUnique(path.Dir(e.new.name), m.client.UniqueFields(e.old.name)...)
+		if e.state.Phase.cutOver() {
+			m.client.DeclareUnique(path.Dir(other), fields...)
+		}
 		return nil
-	case e.newShape:
-		return m.announceUnique(ctx, e.state, m.client.UniqueFields(e.new.name))
-	case e.state.Phase == Retired && m.client.HasUnique(e.old.name):
+	case e.state.Phase == Retired && e.newShape:
+		return nil
+	case e.state.Phase == Retired && len(fields) > 0:
 		return refusef("unique fields cannot be enforced through Transform once the old collection is retired; use a repository of the new one")
 	}
-	for _, field := range e.state.Unique {
+	s, err := m.announceUnique(ctx, e.state, e.newShape, fields)
+	if err != nil {
+		return err
+	}
+	for _, field := range *s.uniqueFields(!e.newShape) {
 		fieldPath, err := query.SplitPath(field)
 		if err != nil {
 			return errNotAState
 		}
-		m.client.DeclareUnique(m.to.Path, core.UniqueField{Path: fieldPath})
+		m.client.DeclareUnique(path.Dir(other), core.UniqueField{Path: fieldPath})
+	}
+	if e.newShape && len(fields) > 0 {
+		return s.waitUntilKnown(ctx) // for the processes whose old shape has no unique field to announce
 	}
 	return nil
 }
 
-// announceUnique adds fields to the state's unique fields, and waits until every process knows.
-func (m *Migration) announceUnique(ctx context.Context, s *state, fields []core.UniqueField) (err error) {
-	for len(fields) > 0 && s.Phase == Finished {
+// uniqueFields returns the state's list of the unique fields of one shape.
+func (s *state) uniqueFields(newShape bool) *[]string {
+	if newShape {
+		return &s.Unique
+	}
+	return &s.OldUnique
+}
+
+// announceUnique adds fields to the state's unique fields of one shape, and returns the state that has them.
+func (m *Migration) announceUnique(ctx context.Context, s *state, newShape bool, fields []core.UniqueField) (_ *state, err error) {
+	for len(fields) > 0 && s.Phase != NotStarted && s.Phase != Retired {
 		updated := *s
+		list := updated.uniqueFields(newShape)
 		for _, unique := range fields {
-			if field := query.JoinPath(unique.Path...); !slices.Contains(updated.Unique, field) {
-				updated.Unique = append(slices.Clip(updated.Unique), field)
+			if field := query.JoinPath(unique.Path...); !slices.Contains(*list, field) {
+				*list = append(slices.Clip(*list), field)
 			}
 		}
-		if len(updated.Unique) == len(s.Unique) {
-			return s.waitUntilKnown(ctx)
+		if len(*list) == len(*s.uniqueFields(newShape)) {
+			break
 		}
 		if err := m.store.save(ctx, &updated); err != nil {
-			return err
+			return nil, err
 		}
 		if s, err = m.load(ctx); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return s, nil
 }
