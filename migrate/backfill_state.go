@@ -14,13 +14,14 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/firestorex/firestorex/internal/companion"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/query"
 	"github.com/firestorex/firestorex/internal/wire"
 )
 
 const (
-	backfillCollection = "firestorex_backfills"
+	backfillCollection = companion.Backfills
 	listCollection     = "firestorex_todo" // under each backfill's state
 	listsPerPage       = 128
 )

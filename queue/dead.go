@@ -138,7 +138,7 @@ func (q *Queue) removeLetter(ctx context.Context, id string, requeue bool) (err 
 		// busy consumer straight to it.
 		writes = append(writes,
 			wire.Set(item.GetName(), item.GetFields(), wire.IfExists(false)),
-			wire.Set(companion.WaitRecord(item.GetName()), wait{due: now}.encode(nil), nil))
+			wire.Set(companion.WaitRecord(item.GetName()), wait{due: now}.encode(q.opts.OrderBy, nil), nil))
 	}
 	if err = commitOnce(ctx, q.own, q.shard(0), writes...); !core.PreconditionFailed(err) {
 		return err

@@ -150,7 +150,7 @@ func (q *Queue) newJob(data any, opts []EnqueueOption) (job newJob, err error) {
 func (q *Queue) stamp(write *pb.Write) error {
 	given := func(field []string) (value *pb.Value, ok bool) {
 		value, _ = wire.Field(write.GetUpdate(), field)
-		return value, !unset(value) || slices.ContainsFunc(write.UpdateTransforms, transformOf(query.JoinPath(field...)))
+		return value, !companion.Unset(value) || slices.ContainsFunc(write.UpdateTransforms, transformOf(query.JoinPath(field...)))
 	}
 	for n := 1; n < len(q.field); n++ {
 		if value, ok := given(q.field[:n]); ok && value.GetMapValue() == nil {
@@ -172,17 +172,6 @@ func transformOf(fieldPath string) func(*pb.DocumentTransform_FieldTransform) bo
 	return func(t *pb.DocumentTransform_FieldTransform) bool { return t.GetFieldPath() == fieldPath }
 }
 
-func unset(v *pb.Value) bool {
-	switch v := v.GetValueType().(type) {
-	case nil, *pb.Value_NullValue:
-		return true
-	case *pb.Value_TimestampValue:
-		return v.TimestampValue.AsTime().IsZero()
-	default:
-		return false
-	}
-}
-
 // schedule moves the order field, be it a value or a transform, out of the write
 // that creates an item, and returns the write of the wait record that holds it.
 func (q *Queue) schedule(create *pb.Write, due time.Time) (*pb.Write, error) {
@@ -196,7 +185,7 @@ func (q *Queue) schedule(create *pb.Write, due time.Time) (*pb.Write, error) {
 	order, _ := wire.Field(doc, q.field)
 	doc.Fields = wire.WithField(doc.GetFields(), q.field, nil)
 	create.Operation = &pb.Write_Update{Update: doc}
-	record := wire.Set(companion.WaitRecord(doc.GetName()), wait{due: due}.encode(order), nil)
+	record := wire.Set(companion.WaitRecord(doc.GetName()), wait{due: due}.encode(q.opts.OrderBy, order), nil)
 	var kept []*pb.DocumentTransform_FieldTransform
 	for _, t := range create.GetUpdateTransforms() {
 		if rest, ok := cutPath(t.GetFieldPath(), q.opts.OrderBy); ok {

@@ -31,8 +31,8 @@ import (
 // The fields of a wait record that are queried or transformed.
 const (
 	dueField     = "due"
-	awaitedField = "awaited"
-	orderField   = "order"
+	awaitedField = companion.AwaitedField
+	orderField   = companion.OrderField
 )
 
 // A wait is the content of a wait record, apart from the item's order value.
@@ -43,12 +43,15 @@ type wait struct {
 	awaited  bool // Drain waits for it, as it does for retries and snoozes
 }
 
-func (w wait) encode(order *pb.Value) map[string]*pb.Value {
+// encode returns the fields of the record. order, unless nil, is the value that the item had at orderBy.
+func (w wait) encode(orderBy string, order *pb.Value) map[string]*pb.Value {
 	fields := map[string]*pb.Value{
 		"version":  wire.Int(formatVersion),
 		dueField:   wire.Time(w.due.Truncate(time.Microsecond)),
 		"failures": wire.Int(w.failures),
 		"crashes":  wire.Int(w.crashes),
+
+		companion.OrderByField: wire.String(orderBy),
 	}
 	if w.awaited {
 		fields[awaitedField] = wire.Bool(true)
@@ -100,9 +103,8 @@ func (q *Queue) newEntry(name string, doc, record *pb.Document, readTime time.Ti
 		e.waiting, e.wait = true, w
 		return e
 	}
-	sameDocument := !doc.GetCreateTime().AsTime().After(record.GetUpdateTime().AsTime())
-	keepsTime := !w.awaited || unset(order)
-	if sameDocument && (keepsTime || w.crashes > 0) {
+	keepsTime := companion.KeepsTime(record, order)
+	if companion.WrittenFor(record, doc) && (keepsTime || w.crashes > 0) {
 		e.wait, e.early = w, keepsTime && w.due.After(readTime)
 	}
 	return e
@@ -135,16 +137,16 @@ func (q *Queue) content(e entry) *pb.Document {
 // waitWrites returns the writes that make an item wait, if it is still as e saw it.
 func (q *Queue) waitWrites(e entry, w wait) []*pb.Write {
 	if e.waiting {
-		fields := w.encode(e.record.GetFields()[orderField])
+		fields := w.encode(q.opts.OrderBy, e.record.GetFields()[orderField])
 		return []*pb.Write{wire.Set(e.record.GetName(), fields, wire.IfUnchanged(e.record.GetUpdateTime()))}
 	}
 	order, _ := query.Lookup(e.doc.GetFields(), q.opts.OrderBy)
-	if e.early && unset(order) {
+	if e.early && companion.Unset(order) {
 		order = e.record.GetFields()[orderField]
 	}
 	removeOrder := wire.Set(e.name, nil, wire.IfUnchanged(e.doc.GetUpdateTime()))
 	removeOrder.UpdateMask = &pb.DocumentMask{FieldPaths: []string{q.opts.OrderBy}}
-	return []*pb.Write{removeOrder, wire.Set(companion.WaitRecord(e.name), w.encode(order), nil)}
+	return []*pb.Write{removeOrder, wire.Set(companion.WaitRecord(e.name), w.encode(q.opts.OrderBy, order), nil)}
 }
 
 // deleteWrites returns the writes that delete an item and its record, if they are still as e saw them.

@@ -16,6 +16,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -47,7 +48,7 @@ type ExportOptions struct {
 // ExportStats tell what an export has written.
 type ExportStats struct {
 	Documents int
-	// Beside counts those of the documents that a queue keeps beside the given paths.
+	// Beside counts those of the documents that queues and backfills keep beside the given paths.
 	Beside int
 	// ReadTime is the time of the snapshot.
 	ReadTime time.Time
@@ -58,7 +59,8 @@ type ExportStats struct {
 //
 // The export of a queue's collection also holds what the queue keeps beside it: its
 // other shards, the times of jobs that wait, its state and its dead letters. That
-// of one job that waits also holds its time.
+// of one job that waits also holds its time. If all the documents of a backfill are
+// exported, so is its state, and it does not change them again in the copy.
 //
 // The same data always gives the same bytes. After an error the output lacks its
 // end line, so [Import] and [Validate] refuse it.
@@ -78,6 +80,7 @@ func Export(ctx context.Context, c *firestorex.Client, w io.Writer, paths []stri
 		client:   client,
 		file:     exportfile.NewWriter(w, client.Database()),
 		progress: opts.Progress,
+		jobs:     waitingJobs{client: client, hasRecords: map[string]bool{}, orders: map[string]*pb.Value{}},
 		stats:    ExportStats{ReadTime: opts.At},
 	}
 	if err := e.export(stale.Strong(ctx), paths); err != nil {
@@ -117,6 +120,7 @@ type exporter struct {
 	client   *core.Client
 	file     *exportfile.Writer
 	progress func(ExportStats)
+	jobs     waitingJobs
 	stats    ExportStats // its ReadTime is zero until the first read has chosen the snapshot
 }
 
@@ -134,12 +138,13 @@ func (e *exporter) export(ctx context.Context, paths []string) error {
 			return err
 		}
 		for _, place := range places {
-			if err := e.exportCompanions(ctx, place, exported); err != nil {
+			if err := e.exportBeside(ctx, place.Scan(ctx, e.client, e.scanOptions()), exported); err != nil {
 				return err
 			}
+			exported[place.Name] = true
 		}
 	}
-	return nil
+	return e.exportBackfills(ctx, exported)
 }
 
 // A pathSet holds full names of collections and documents.
@@ -155,20 +160,24 @@ func (s pathSet) covers(name string) bool {
 	return false
 }
 
-// exportCompanions writes the companions in place that are not exported yet, and adds place to exported.
-func (e *exporter) exportCompanions(ctx context.Context, place companion.Place, exported pathSet) error {
-	for page, err := range place.Scan(ctx, e.client, e.scanOptions()) {
+// exportBeside writes pages of documents that lie beside the given paths.
+func (e *exporter) exportBeside(ctx context.Context, pages iter.Seq2[core.Page, error], exported pathSet) error {
+	for page, err := range pages {
+		if err == nil {
+			err = e.writeBeside(ctx, page.Docs, exported)
+		}
 		if err != nil {
 			return err
 		}
-		docs := slices.DeleteFunc(page.Docs, func(doc *pb.Document) bool { return exported.covers(doc.GetName()) })
-		e.stats.Beside += len(docs)
-		if err := e.write(docs, page.ReadTime); err != nil {
-			return err
-		}
 	}
-	exported[place.Name] = true
 	return nil
+}
+
+// writeBeside writes those of docs that are not exported yet.
+func (e *exporter) writeBeside(ctx context.Context, docs []*pb.Document, exported pathSet) error {
+	docs = slices.DeleteFunc(docs, func(doc *pb.Document) bool { return exported.covers(doc.GetName()) })
+	e.stats.Beside += len(docs)
+	return e.write(ctx, docs, e.stats.ReadTime)
 }
 
 func (e *exporter) scanOptions() *core.ScanOptions {
@@ -191,7 +200,7 @@ func (e *exporter) exportPath(ctx context.Context, path string) error {
 	if row.Doc != nil {
 		found = append(found, row.Doc)
 	}
-	if err := e.write(found, row.ReadTime); err != nil {
+	if err := e.write(ctx, found, row.ReadTime); err != nil {
 		return err
 	}
 	return e.exportRange(ctx, subtree.Below(name))
@@ -202,16 +211,19 @@ func (e *exporter) exportRange(ctx context.Context, r subtree.Range) error {
 		if err != nil {
 			return err
 		}
-		if err := e.write(page.Docs, page.ReadTime); err != nil {
+		if err := e.write(ctx, page.Docs, page.ReadTime); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *exporter) write(docs []*pb.Document, readTime time.Time) error {
+func (e *exporter) write(ctx context.Context, docs []*pb.Document, readTime time.Time) error {
 	if e.stats.ReadTime.IsZero() {
 		e.stats.ReadTime = readTime
+	}
+	if err := e.jobs.moveOrders(ctx, docs, core.ReadOptions{At: e.stats.ReadTime}); err != nil {
+		return err
 	}
 	for _, doc := range docs {
 		if err := e.file.Write(doc); err != nil {

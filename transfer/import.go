@@ -125,7 +125,7 @@ func (im *importer) send(ctx context.Context, r io.Reader) error {
 		condition = wire.IfExists(false)
 	}
 	var previous string
-	for entry, err := range exportfile.Read(r, im.client.Database()) {
+	for entry, err := range im.statesAfterLists(ctx, exportfile.Read(r, im.client.Database())) {
 		if err != nil {
 			return err
 		}
@@ -139,7 +139,7 @@ func (im *importer) send(ctx context.Context, r io.Reader) error {
 		// A queue's consumer deletes a wait record whose item it cannot find, and the job
 		// then never runs. An export has the items first, so they must be stored first.
 		firstRecord := companion.MayBeWaitRecord(name) && wire.CollectionID(name) != wire.CollectionID(previous)
-		if _, repeated := im.lines[name]; repeated || firstRecord || len(im.lines) == linesPerFlush {
+		if _, repeated := im.lines[name]; repeated || firstRecord || companion.IsBackfillState(name) || len(im.lines) == linesPerFlush {
 			im.flush(ctx)
 		}
 		previous = name

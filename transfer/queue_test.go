@@ -5,9 +5,12 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"cloud.google.com/go/firestore"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/firestoretest"
@@ -103,4 +106,46 @@ func TestJobsThatAreImportedBesideAConsumerAllRun(t *testing.T) {
 			t.Errorf("got %+v, %v", stats, err)
 		}
 	})
+}
+
+func TestAnOverwrittenJobKeepsItsTimeInACopy(t *testing.T) {
+	t.Parallel()
+	for _, path := range []string{"tenants/a/jobs", "tenants", transfer.WholeDatabase} {
+		t.Run(path, func(t *testing.T) {
+			t.Parallel()
+			ctx, opts := t.Context(), &queue.Options{OrderBy: "meta.rank", Shards: 2}
+			ranked := func(rank any) map[string]any { return map[string]any{"meta": map[string]any{"rank": rank}} }
+			_, source := start(t)
+			q := must(queue.Open(source, source.Collection("tenants/a/jobs"), opts))
+			var refs []*firestore.DocumentRef
+			for range 4 {
+				refs = append(refs, must(q.Enqueue(ctx, ranked(1), queue.At(time.Now().Add(time.Hour)))))
+			}
+			must(refs[0].Set(ctx, ranked(2)))
+			must(refs[1].Set(ctx, ranked(3)))
+			must(refs[2].Set(ctx, ranked(nil)))
+			must(refs[3].Delete(ctx)) // the next document with this ID is another job, and is ready
+			must(refs[3].Set(ctx, ranked(8)))
+			must(refs[3].Set(ctx, ranked(9)))
+
+			srv, target := start(t)
+			load(t, target, export(t, source, path), nil)
+			copied := must(queue.Open(target, target.Collection("tenants/a/jobs"), opts))
+			for _, want := range [][]int64{{9}, {1, 2, 3}} {
+				var mu sync.Mutex
+				var got []int64
+				must(copied.Drain(ctx, func(_ context.Context, item *queue.Item) error {
+					mu.Lock()
+					defer mu.Unlock()
+					rank, _ := item.Data()["meta"].(map[string]any)["rank"].(int64)
+					got = append(got, rank)
+					return nil
+				}))
+				if slices.Sort(got); !slices.Equal(got, want) {
+					t.Fatalf("handled the ranks %v, want %v", got, want)
+				}
+				srv.Advance(2 * time.Hour)
+			}
+		})
+	}
 }

@@ -52,7 +52,7 @@ func (c *exportCommand) Run(ctx context.Context, s *session) error {
 	}
 	rows := []row{{fmt.Sprintf("Exported %s from %s, as of %s.", counted(stats.Documents, "document"), s.target(), stats.ReadTime.UTC().Format(time.RFC3339Nano))}}
 	if stats.Beside > 0 {
-		rows = append(rows, row{fmt.Sprintf("That includes %d that a queue keeps beside its collection.", stats.Beside)})
+		rows = append(rows, row{fmt.Sprintf("That includes %d that a queue keeps beside its collection, or that record a backfill.", stats.Beside)})
 	}
 	return s.printTo(s.stderr, exportResult(stats), rows...)
 }

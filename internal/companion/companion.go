@@ -4,7 +4,8 @@
 //
 // Only a queue keeps such documents: its other shards, its wait records, its state
 // and its dead letters. A counter's shards lie under its document. Receipts and the
-// locks of unique values say nothing about the data once their write has ended.
+// locks of unique values say nothing about the data once their write has ended. The
+// state of a backfill goes into a copy too, but is not deleted with its collection.
 //
 // An application may have a collection such as "mail_queue" or "mail_dead" of its own.
 // So a name alone proves nothing, and each document is judged by its place and fields.
@@ -59,6 +60,12 @@ func MayBeWaitRecord(name string) bool {
 	collection := wire.CollectionID(name)
 	return strings.HasSuffix(collection, WaitsSuffix) ||
 		strings.HasSuffix(collection, OldWaitsSuffix) && strings.Contains(name, StateSuffix+"/")
+}
+
+// IsWaitRecord reports whether a document, which may be nil, has the fields of a wait record.
+func IsWaitRecord(doc *pb.Document) bool {
+	fields := doc.GetFields()
+	return fields["version"].GetIntegerValue() >= 1 && fields["due"] != nil && fields["failures"] != nil
 }
 
 // A Place is a collection, or a single document, where companions are kept.
@@ -154,7 +161,7 @@ func (p Place) isCompanion(doc *pb.Document) bool {
 	case suffix == DeadSuffix:
 		return has("path") && has("attempts") && (has("item") || has("parts"))
 	case suffix == WaitsSuffix:
-		return has("due") && has("failures")
+		return IsWaitRecord(doc)
 	default:
 		return isShard && has("leaseMillis") || id == PauseID
 	}
