@@ -75,9 +75,11 @@ func (b *batch) run(ctx context.Context, pending []*job) {
 		if len(pending) < sent {
 			b.loop.Progress()
 		}
-		if err := b.loop.Wait(ctx, mildestFailure(pending)); err != nil {
-			b.giveUp(ctx, pending, err)
-			return
+		if slices.ContainsFunc(pending, func(j *job) bool { return !errors.Is(j.err, errChanged) }) {
+			if err := b.loop.Wait(ctx, mildestFailure(pending)); err != nil {
+				b.giveUp(ctx, pending, err)
+				return
+			}
 		}
 		if pending = b.notInHistory(ctx, pending); len(pending) > 0 {
 			b.call.Tally.Add(rpc.Retries, 1)
@@ -157,6 +159,9 @@ func (b *batch) send(ctx context.Context, jobs []*job) error {
 func (b *batch) pushBack(jobs []*job) {
 	aborted := 0
 	for _, j := range jobs {
+		if errors.Is(j.err, errChanged) {
+			continue
+		}
 		code := status.Code(j.err)
 		if code == codes.Aborted {
 			aborted++

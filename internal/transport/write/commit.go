@@ -60,9 +60,12 @@ func (w *Writer) deliver(ctx context.Context, c rpc.Call, d *delivery) (proto.Me
 			w.Ramps.pushBack(wire.CollectionID(wire.Target(d.writes[0])))
 		}
 		var mayRetry bool
-		if mayRetry, err = d.failed(err, sent, w.Clock); mayRetry {
+		switch mayRetry, err = d.failed(err, sent, w.Clock); {
+		case errors.Is(err, errChanged):
+			err = nil
+		case mayRetry:
 			err = loop.Wait(ctx, err)
-		} else {
+		default:
 			err = loop.Final(ctx, err)
 		}
 		if err != nil {

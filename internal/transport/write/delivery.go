@@ -39,18 +39,25 @@ type delivery struct {
 	checkedUntil time.Time
 	// guarded, unless nil, is what the next attempt sends in place of writes. See [delivery.guard].
 	guarded []*pb.Write
-	// guardFailed is set once the server has refused such an attempt for its preconditions.
-	guardFailed bool
+	// guardFailures counts the guarded attempts that the server refused for their preconditions.
+	guardFailures int
+	// needsGuard is set if a reply has been lost since the last of those.
+	needsGuard bool
 }
 
+// maxGuardFailures lets writes through to a busy document even if replies keep being lost.
+const maxGuardFailures = 3
+
 // errChanged stands for the failure of a precondition that the caller did not ask for.
+// It is no sign of trouble on the server, so the next attempt follows without a wait.
 var errChanged = status.Error(codes.Aborted, "firestorex: a document changed while a write to it was being sent again")
 
 // failed records that an attempt which left at sent has failed with err. It reports
 // whether another may follow, and returns the failure as the caller should see it.
 func (d *delivery) failed(err error, sent readtime.Moment, clock *readtime.Clock) (mayRetry bool, _ error) {
 	if d.guarded != nil && refusesPrecondition(err) {
-		d.guarded, d.guardFailed, d.unchecked = nil, true, true
+		d.guarded, d.needsGuard, d.unchecked = nil, false, true
+		d.guardFailures++
 		return true, errChanged
 	}
 	transactionOver := retry.TransactionLost(err) && (d.hasID || d.returnsAborts && d.doubt == nil)
@@ -61,7 +68,7 @@ func (d *delivery) failed(err error, sent readtime.Moment, clock *readtime.Clock
 		if !d.unchecked {
 			d.sent = sent
 		}
-		d.doubt, d.lost, d.unchecked = err, clock.Mark(), true
+		d.doubt, d.lost, d.unchecked, d.needsGuard = err, clock.Mark(), true, true
 		// An attempt that timed out here was not answered, and may yet be served.
 		if !d.mayResend() || retry.TimedOut(err) && !d.appliesOnlyOnce() {
 			return false, err
@@ -75,10 +82,10 @@ func (d *delivery) failed(err error, sent readtime.Moment, clock *readtime.Clock
 // may be waiting for a lock on the server. If it applies first, the next one then fails
 // and the history is read again.
 //
-// The writes are guarded only until that has failed once, or they would never get through
-// to a busy document. The attempt that failed had queued for the same locks by then.
+// The attempt after a failed guard has none, or it would never get through to a busy
+// document. It needs none, since the guarded attempt waited for the same locks.
 func (d *delivery) guard(now State) {
-	if d.guarded = nil; d.guardFailed || d.appliesOnlyOnce() || d.fresh != "" {
+	if d.guarded = nil; !d.needsGuard || d.guardFailures >= maxGuardFailures || d.appliesOnlyOnce() || d.fresh != "" {
 		return
 	}
 	seen := map[string]bool{}

@@ -5,10 +5,14 @@ import (
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
+	"golang.org/x/sync/errgroup"
 )
 
 // tick is the resolution of commit times.
 const tick = time.Microsecond
+
+// readsBeforeSplit is how many states a walk reads before it takes its documents to be busy.
+const readsBeforeSplit = 2
 
 // A State is some documents as they stood at one time.
 type State struct {
@@ -33,21 +37,27 @@ type History struct {
 	// Visit is given each state that is read, and returns false to end the walk. Each
 	// state of interest is visited at the last moment at which it held, if not only then.
 	Visit func(State) bool
+	// Concurrent makes a long walk split into halves that go on at once, in no order.
+	// Read and Visit must then be safe for concurrent use.
+	Concurrent bool
 }
 
 // Walk visits the states between two known ones, mostly from the newest to the
 // oldest. It reports false if Visit ended it.
 func (h *History) Walk(older, newer State) (bool, error) {
-	for bisect := false; h.hidesStates(older, newer); {
+	for reads, bisect := 0, false; h.hidesStates(older, newer); reads++ {
 		began, exact := h.began(older, newer)
 		at := began.Add(-tick)
-		halved := !exact || bisect
+		halved := !exact || bisect || h.Concurrent && reads == readsBeforeSplit
 		if halved {
 			at = older.At.Add(began.Sub(older.At) / 2).Truncate(tick)
 		}
 		s, err := h.Read(at)
 		if err != nil || !h.Visit(s) {
 			return false, err
+		}
+		if halved && h.Concurrent {
+			return h.walkAtOnce([]State{older, s, newer})
 		}
 		if halved {
 			if more, err := h.Walk(s, newer); !more {
@@ -57,6 +67,21 @@ func (h *History) Walk(older, newer State) (bool, error) {
 		newer, bisect = s, h.Same != nil && !halved
 	}
 	return true, nil
+}
+
+// walkAtOnce walks between each of the known states and the next, all at once. Each read
+// takes a round trip, so one walk alone would be slower than the writers of a busy document.
+func (h *History) walkAtOnce(known []State) (bool, error) {
+	var group errgroup.Group
+	more := make([]bool, len(known)-1)
+	for i := range more {
+		group.Go(func() (err error) {
+			more[i], err = h.Walk(known[i], known[i+1])
+			return err
+		})
+	}
+	err := group.Wait()
+	return !slices.Contains(more, false), err
 }
 
 // hidesStates reports whether there is a moment between two states that is worth reading.

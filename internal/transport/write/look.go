@@ -18,6 +18,8 @@ const (
 	maxParallel = 32
 	// maxHistoryReads bounds the documents read in walking the history of one delivery.
 	maxHistoryReads = 5000
+	// maxReadsAtOnce bounds the reads of one look. It lets all samples share a round trip.
+	maxReadsAtOnce = 64
 	// Absent documents are read at a number of moments that keeps their reads under
 	// maxSampleReads, but at no fewer than minSamples.
 	maxSampleReads, minSamples = 2000, 8
@@ -47,7 +49,7 @@ var errLongHistory = errors.New("its documents have changed too often since")
 // look reads the history of the documents of each delivery, from when it was first
 // sent until now, and returns a finding for each. The deliveries share their reads.
 func (w *Writer) look(ctx context.Context, c rpc.Call, ds ...*delivery) []finding {
-	l := &lookup{w: w, ctx: ctx, helper: w.helper(c)}
+	l := &lookup{w: w, ctx: ctx, helper: w.helper(c), reading: make(chan struct{}, maxReadsAtOnce)}
 	var writes []*pb.Write
 	for _, d := range ds {
 		l.searches = append(l.searches, newSearch(d))
@@ -71,6 +73,7 @@ type lookup struct {
 	mask     *pb.DocumentMask
 	searches []*search // those that are still open
 	now      State
+	reading  chan struct{} // holds one element for each read that is under way
 }
 
 // run goes from the cheapest evidence to the dearest, until no search is open.
@@ -127,6 +130,8 @@ func (l *lookup) openNames() (names []string) {
 }
 
 func (l *lookup) read(names []string, at time.Time) (State, error) {
+	l.reading <- struct{}{}
+	defer func() { <-l.reading }()
 	docs, readTime, err := l.helper.GetAt(l.ctx, names, l.mask, at)
 	if at.IsZero() {
 		at = readTime
@@ -140,15 +145,18 @@ func (l *lookup) walk(known []State) {
 	group.SetLimit(maxParallel)
 	for _, s := range l.searches {
 		group.Go(func() error {
-			history := History{Names: s.names, Visit: s.visit, Read: func(at time.Time) (State, error) {
-				if s.reads += len(s.names); s.reads > maxHistoryReads {
+			history := History{Names: s.names, Visit: s.visit, Concurrent: true, Read: func(at time.Time) (State, error) {
+				if s.reads.Add(int64(len(s.names))) > maxHistoryReads {
 					return State{}, errLongHistory
 				}
 				return l.read(s.names, at)
 			}}
-			for i := len(known) - 2; i >= 0 && s.open() && s.visit(known[i]); i-- {
-				_, s.err = history.Walk(known[i], known[i+1])
+			for i := len(known) - 2; i >= 0; i-- {
+				if !s.visit(known[i]) {
+					return nil
+				}
 			}
+			_, s.err = history.walkAtOnce(known)
 			return nil
 		})
 	}
@@ -169,7 +177,6 @@ func (l *lookup) sample(base time.Time) ([]State, error) {
 	moments = slices.Insert(moments, 0, base)
 	states := make([]State, len(moments))
 	var group errgroup.Group
-	group.SetLimit(2 * maxParallel) // enough for one round trip
 	for i, at := range moments {
 		group.Go(func() (err error) {
 			states[i], err = l.read(names, at)

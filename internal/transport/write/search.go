@@ -2,6 +2,8 @@ package write
 
 import (
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -22,11 +24,12 @@ type search struct {
 	// sentBy is a server time at which their first attempt had certainly been sent.
 	sentBy time.Time
 
+	visiting  sync.Mutex // the parts of one walk visit in turn
 	found     *applied
 	ambiguous bool   // a state looks like the writes' result, but could be a rival's
 	early     *State // a state holds their content, but is not known to have lasted until sentBy
 	sampled   bool
-	reads     int
+	reads     atomic.Int64
 	err       error
 }
 
@@ -56,7 +59,10 @@ func (s *search) open() bool { return s.found == nil && !s.ambiguous && s.err ==
 
 // visit judges one state, and reports whether the search goes on.
 func (s *search) visit(state State) bool {
+	s.visiting.Lock()
+	defer s.visiting.Unlock()
 	switch {
+	case !s.open():
 	case s.fresh != "":
 		if doc := state.Docs[s.fresh]; doc != nil {
 			s.found = &applied{at: doc.GetCreateTime().AsTime()}
