@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"cloud.google.com/go/firestore"
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/subtree"
@@ -68,6 +70,50 @@ func (m *Migration) withNewReferences(data fields) fields {
 func (m *Migration) withOldReferences(data fields) fields {
 	data, _ = m.redirect(data, m.to)
 	return data
+}
+
+// withOwnReferences returns write unpacked, and with its references pointing into the collection
+// that it writes. The application may have read one to the other copy, as from a third collection.
+func (m *Migration) withOwnReferences(write *pb.Write) (*pb.Write, error) {
+	if write.GetUpdate() == nil {
+		return write, nil
+	}
+	doc, err := wire.Unpack(write.GetUpdate())
+	if err != nil {
+		return nil, err
+	}
+	write = wire.Shallow(write)
+	write.Operation = &pb.Write_Update{Update: doc}
+	return m.redirectWrite(write, m.otherThan(doc.GetName())), nil
+}
+
+// otherThan returns the collection of the migration that does not hold the document with this full name.
+func (m *Migration) otherThan(name string) *firestore.CollectionRef {
+	if within(name, m.to) {
+		return m.from
+	}
+	return m.to
+}
+
+// redirectWrite is redirect for an update whose document is unpacked, and for its changes to arrays.
+func (m *Migration) redirectWrite(write *pb.Write, coll *firestore.CollectionRef) *pb.Write {
+	data, _ := m.redirect(write.GetUpdate().GetFields(), coll)
+	redirected := wire.Set(write.GetUpdate().GetName(), data, write.GetCurrentDocument())
+	redirected.UpdateMask = write.GetUpdateMask()
+	for _, t := range write.GetUpdateTransforms() {
+		t = proto.CloneOf(t)
+		if array := cmp.Or(t.GetAppendMissingElements(), t.GetRemoveAllFromArray()); array != nil {
+			array.Values = m.redirectValue(wire.Array(array.GetValues()), coll).GetArrayValue().GetValues()
+		}
+		redirected.UpdateTransforms = append(redirected.UpdateTransforms, t)
+	}
+	return redirected
+}
+
+// refersToOld reports whether a filter compares with a reference to the old copy of a moved document.
+func (m *Migration) refersToOld(f *pb.StructuredQuery_Filter) bool {
+	value := f.GetFieldFilter().GetValue()
+	return m.redirectValue(value, m.from) != value || slices.ContainsFunc(f.GetCompositeFilter().GetFilters(), m.refersToOld)
 }
 
 // redirectEarlierCopies redirects the references in the new collection, if the

@@ -7,6 +7,7 @@ import (
 
 	"cloud.google.com/go/firestore"
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex/firestoretest"
 	"github.com/firestorex/firestorex/ids"
@@ -90,4 +91,33 @@ func TestReferencesThatTheFirstReleaseCopiedAreRedirected(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A reference that is read from a third collection may point to either copy.
+func TestAReferenceToTheOtherCopyMeansTheSameDocument(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		ctx, opts := t.Context(), migrate.Options{}
+		oldA, oldB, oldC := w.client.Doc("old/a"), w.client.Doc("old/b"), w.client.Doc("old/c")
+		newA, newC := w.client.Doc("new/a"), w.client.Doc("new/c")
+		w.bypass("old/d", fields{"list": []any{oldA, oldB, oldC}})
+		w.must(w.process(opts).Run(ctx))
+		old, target := viewOf[fields](w, opts), targetOf[fields](w, opts)
+		w.must(errors.Join(
+			target.Update(ctx, "d", firestore.Update{Path: "list", Value: firestore.ArrayUnion(oldA)}),
+			target.Update(ctx, "d", firestore.Update{Path: "list", Value: firestore.ArrayRemove(oldB)}),
+			old.Update(ctx, "d", firestore.Update{Path: "list", Value: firestore.ArrayRemove(newC)}, firestore.Update{Path: "ref", Value: newC}),
+		))
+		w.holds("old", contents{"d": {"list": []any{oldA}, "ref": oldC}})
+		w.holds("new", contents{"d": {"list": []any{newA}, "ref": newC}})
+
+		if n, err := target.Where("ref", "==", newC).Count(ctx); n != 1 || err != nil {
+			t.Errorf("Count = %d, %v", n, err)
+		}
+		q := target.Where("list", "array-contains", newA).Where("ref", "in", []any{oldC})
+		w.must(errors.Join(expect(errorOf(q.List(ctx)), codes.InvalidArgument), expect(errorOf(q.Count(ctx)), codes.InvalidArgument)))
+		for _, err := range q.Watch(ctx) {
+			w.must(expect(err, codes.InvalidArgument))
+			break
+		}
+	})
 }

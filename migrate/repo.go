@@ -93,7 +93,7 @@ func (r oldRoute) TxWrite(tx *core.Tx, write *pb.Write) error {
 }
 
 // CheckQuery implements [core.Route].
-func (r oldRoute) CheckQuery(ctx context.Context) error {
+func (r oldRoute) CheckQuery(ctx context.Context, _ *pb.StructuredQuery) error {
 	s, err := r.m.recentState(ctx, trustCache)
 	if err == nil && s.Phase == Retired {
 		err = refusef("queries read the old collection, which is no longer written; use a repository of the new one")
@@ -130,7 +130,12 @@ func (r targetRoute) TxWrite(tx *core.Tx, write *pb.Write) error {
 }
 
 // CheckQuery implements [core.Route].
-func (r targetRoute) CheckQuery(ctx context.Context) error { return r.requireCutOver(ctx) }
+func (r targetRoute) CheckQuery(ctx context.Context, q *pb.StructuredQuery) error {
+	if r.m.refersToOld(q.GetWhere()) {
+		return errs.Invalid("migrate: a filter has a reference into %s, and the documents of %s refer to the new copies; use the new ID", r.m.from.ID, r.m.to.ID)
+	}
+	return r.requireCutOver(ctx)
+}
 
 func (r targetRoute) requireCutOver(ctx context.Context) error {
 	s, err := r.m.recentState(ctx, lookAgain)

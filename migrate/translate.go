@@ -29,6 +29,10 @@ func (d *dualWriter) translate(ctx context.Context, write *pb.Write) (dualWrite,
 	if !d.m.covers(name) {
 		return dualWrite{writes: []*pb.Write{write}}, nil
 	}
+	write, err := d.m.withOwnReferences(write)
+	if err != nil {
+		return dualWrite{}, err
+	}
 	e, err := d.editFor(ctx, write)
 	if err != nil {
 		return dualWrite{}, err
@@ -45,7 +49,7 @@ func (d *dualWriter) translate(ctx context.Context, write *pb.Write) (dualWrite,
 	var onOld, onNew *pb.Write
 	if write.GetUpdateMask() == nil && !d.m.reshapes(e.pair) {
 		// Server timestamps come out equal, since a commit has one time for all of them.
-		onOld, onNew, err = d.m.repeatOnBothSides(e.pair, write)
+		onOld, onNew = d.m.repeatOnBothSides(e.pair, write)
 		dual.transformResults = nil
 	} else {
 		onOld, onNew, err = d.m.storeOnBothSides(e, after)
@@ -191,27 +195,16 @@ func (m *Migration) storeOnBothSides(e edit, doc *pb.Document) (onOld, onNew *pb
 }
 
 // repeatOnBothSides returns a write of a whole document as it is for each side of p,
-// without its precondition.
-func (m *Migration) repeatOnBothSides(p *pair, write *pb.Write) (onOld, onNew *pb.Write, err error) {
+// without its precondition. Its document must be unpacked.
+func (m *Migration) repeatOnBothSides(p *pair, write *pb.Write) (onOld, onNew *pb.Write) {
 	if write.GetDelete() != "" {
-		return p.old.store(nil), p.new.store(nil), nil
-	}
-	doc, err := wire.Unpack(write.GetUpdate())
-	if err != nil {
-		return nil, nil, err
+		return p.old.store(nil), p.new.store(nil)
 	}
 	repeat := func(s *side, other *firestore.CollectionRef) *pb.Write {
-		data, _ := m.redirect(doc.GetFields(), other)
-		repeated := wire.Set(s.name, data, nil)
-		for _, t := range write.GetUpdateTransforms() {
-			if union := t.GetAppendMissingElements(); union != nil { // the only transform that stores references
-				union = m.redirectValue(wire.Array(union.GetValues()), other).GetArrayValue()
-				t = &pb.DocumentTransform_FieldTransform{FieldPath: t.GetFieldPath(),
-					TransformType: &pb.DocumentTransform_FieldTransform_AppendMissingElements{AppendMissingElements: union}}
-			}
-			repeated.UpdateTransforms = append(repeated.UpdateTransforms, t)
-		}
+		redirected := m.redirectWrite(write, other)
+		repeated := s.store(redirected.GetUpdate())
+		repeated.UpdateTransforms = redirected.GetUpdateTransforms()
 		return repeated
 	}
-	return repeat(&p.old, m.to), repeat(&p.new, m.from), nil
+	return repeat(&p.old, m.to), repeat(&p.new, m.from)
 }

@@ -122,7 +122,7 @@ func read[R proto.Message](ctx context.Context, c *Client, method *rpc.Method, r
 func (c *Client) Query(ctx context.Context, parent string, q *pb.StructuredQuery, opts *ReadOptions) iter.Seq2[Row, error] {
 	opts = cmp.Or(opts, &ReadOptions{})
 	return func(yield func(Row, error) bool) {
-		if err := c.CheckQuery(ctx); err != nil {
+		if err := c.CheckQuery(ctx, q); err != nil {
 			yield(Row{}, err)
 			return
 		}
@@ -138,7 +138,7 @@ func (c *Client) Query(ctx context.Context, parent string, q *pb.StructuredQuery
 
 // Aggregate returns the count, sum or average of the results of q under parent, and its read time.
 func (c *Client) Aggregate(ctx context.Context, parent string, q *pb.StructuredQuery, a *query.Aggregation, opts *ReadOptions) (value *pb.Value, readTime time.Time, err error) {
-	if err := c.CheckQuery(ctx); err != nil {
+	if err := c.CheckQuery(ctx, q); err != nil {
 		return nil, time.Time{}, err
 	}
 	const alias = "result"

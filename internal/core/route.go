@@ -16,8 +16,9 @@ type Route interface {
 	Commit(ctx context.Context, writes []*pb.Write, opts *CommitOptions) (*pb.CommitResponse, error)
 	// TxWrite is [Client.TxWrite].
 	TxWrite(tx *Tx, w *pb.Write) error
-	// CheckQuery returns an error if queries and listeners must not run.
-	CheckQuery(ctx context.Context) error
+	// CheckQuery returns an error if q must not run. q is nil for a listener of one document,
+	// and for one that is already running.
+	CheckQuery(ctx context.Context, q *pb.StructuredQuery) error
 }
 
 type routing struct {
@@ -45,10 +46,10 @@ func (c *Client) TxWrite(tx *Tx, w *pb.Write) error {
 	return tx.Write(w)
 }
 
-// CheckQuery returns an error if c's route does not allow queries and listeners.
-func (c *Client) CheckQuery(ctx context.Context) error {
+// CheckQuery returns an error if c's route does not allow q, as [Route] says.
+func (c *Client) CheckQuery(ctx context.Context, q *pb.StructuredQuery) error {
 	if c.route != nil {
-		return c.route.CheckQuery(ctx)
+		return c.route.CheckQuery(ctx, q)
 	}
 	return nil
 }

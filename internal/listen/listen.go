@@ -60,9 +60,11 @@ const outageRetry = time.Second
 
 func follow(ctx context.Context, c *core.Client, targets []*pb.Target) iter.Seq2[Snapshot, error] {
 	return func(yield func(Snapshot, error) bool) {
-		if err := c.CheckQuery(ctx); err != nil {
-			yield(Snapshot{}, err)
-			return
+		for _, target := range targets {
+			if err := c.CheckQuery(ctx, target.GetQuery().GetStructuredQuery()); err != nil {
+				yield(Snapshot{}, err)
+				return
+			}
 		}
 		l := &listener{client: c, targets: targets, view: newView(len(targets)), backoff: c.Backoff()}
 		for {
@@ -162,7 +164,7 @@ func (l *listener) stream(ctx context.Context, yield func(Snapshot, error) bool)
 			continue
 		}
 		// A migration that removes its old collection has deleted no document of the application's.
-		if err := l.client.CheckQuery(ctx); err != nil {
+		if err := l.client.CheckQuery(ctx, nil); err != nil {
 			yield(Snapshot{}, err)
 			return errBreak
 		}
