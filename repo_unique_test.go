@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/firestore"
@@ -275,6 +276,41 @@ func TestUniqueValuesAfterALostReply(t *testing.T) {
 	if err != nil || lost.Hits() != 1 || added.Version != getDoc(t, repo, added.ID).Version {
 		t.Errorf("Add = %+v, %v, with %d replies lost", added, err, lost.Hits())
 	}
+}
+
+func TestEveryRouteSettlesTheLostReplyOfAUniqueWrite(t *testing.T) {
+	walletsOnFakeClock(t, func(t *testing.T, _ *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
+		repo, rival := repoOn[login](t, client), repoOn[login](t, srv.Client(t))
+		putDoc(t, repo, "a", login{})
+		writers := emailWriters(t, client, repo)
+		writers["an increment"] = func(id, email string) error {
+			return repo.Update(t.Context(), id, firestore.Update{Path: "email", Value: email}, firestore.Update{Path: "n", Value: firestore.Increment(1)})
+		}
+		for name, write := range writers {
+			for i, fault := range []firestoretest.Fault{firestoretest.LoseReply(), firestoretest.Reject(codes.Internal)} {
+				putDoc(t, repo, "a", login{})
+				want, injected := login{Email: fmt.Sprint(name, i)}, srv.Inject(fault.On(firestoretest.Commit).Times(1))
+				if err := write("a", want.Email); err != nil || injected.Hits() != 1 {
+					t.Errorf("%s gave %v after %d faults of kind %d", name, err, injected.Hits(), i)
+				}
+				if name == "an increment" {
+					want.N = 1
+				}
+				wantStored(t, repo, "a", want)
+			}
+		}
+
+		// The write is found, and not repeated, after a rival has deleted it and taken its lock.
+		lost := srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Times(1))
+		result := make(chan error)
+		go func() { result <- errOf(repo.Create(t.Context(), "b", login{Email: "b@x"})) }()
+		<-lost.Fired()
+		synctest.Wait()
+		wantRepoError(t, rival.Delete(t.Context(), "b"), nil, codes.OK)
+		putDoc(t, rival, "c", login{Email: "b@x"})
+		wantRepoError(t, <-result, nil, codes.OK)
+		wantRepoError(t, errOf(repo.Get(t.Context(), "b")), firestorex.ErrNotFound, codes.NotFound)
+	})
 }
 
 func TestUniqueValuesAreCheckedAgainAfterARival(t *testing.T) {

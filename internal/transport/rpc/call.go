@@ -62,6 +62,10 @@ type Call struct {
 type WriteOptions struct {
 	// Fresh is the full name of a document that nobody else can create.
 	Fresh string
+	// Lock is the full name of a document that is never deleted, and to which the commit
+	// gives random content on condition that it is unchanged. So only one attempt can
+	// apply, and that document's history shows whether one did.
+	Lock string
 	// Receipts is the collection for a receipt, if the client has none.
 	Receipts string
 	// ReturnAborts leaves it to the caller to retry an aborted commit.

@@ -12,6 +12,7 @@
 package unique
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -78,6 +79,8 @@ func (ch *Checker) commit(ctx context.Context, c rpc.Call, request *pb.CommitReq
 	if err != nil {
 		return nil, ch.refuse(ctx, c, err)
 	}
+	options := *cmp.Or(c.Write, &rpc.WriteOptions{})
+	c.Write, options.Lock = &options, wire.Target(extra.locks[0])
 	for loop, first := ch.Policy.Loop(), true; ; first = false {
 		request = wire.Shallow(request)
 		request.Writes = slices.Concat(writes, extra.locks, extra.records)

@@ -24,7 +24,7 @@ import (
 func (w *Writer) commit(ctx context.Context, c rpc.Call, request *pb.CommitRequest) (*pb.CommitResponse, error) {
 	options, hasID := c.Write, len(request.GetTransaction()) > 0
 	d := &delivery{writes: request.GetWrites(), hasID: hasID, afterReads: hasID && !options.NoReads, returnsAborts: options.Transaction || options.ReturnAborts}
-	if options.Fresh != "" && slices.ContainsFunc(d.writes, func(w *pb.Write) bool { return creates(w) && wire.Target(w) == options.Fresh }) {
+	if d.lock = options.Lock; d.lock == "" && options.Fresh != "" && slices.ContainsFunc(d.writes, func(w *pb.Write) bool { return creates(w) && wire.Target(w) == options.Fresh }) {
 		d.fresh = options.Fresh
 	}
 	if collection := w.receiptCollection(c); collection != "" && len(d.writes) > 0 && (hasID || options.Transaction || needsReceipt(d.writes...)) {

@@ -26,6 +26,8 @@ type delivery struct {
 	returnsAborts bool
 	// receipt and fresh name documents that only these writes can create.
 	receipt, fresh string
+	// lock is as in rpc.WriteOptions.
+	lock string
 
 	// doubt is the failure of the latest attempt that may have applied, or nil.
 	doubt error
@@ -110,7 +112,7 @@ func refusesPrecondition(err error) bool {
 }
 
 // appliesOnlyOnce reports whether the server itself lets no more than one attempt apply.
-func (d *delivery) appliesOnlyOnce() bool { return d.hasID || d.receipt != "" }
+func (d *delivery) appliesOnlyOnce() bool { return d.hasID || d.receipt != "" || d.lock != "" }
 
 // mayResend reports whether the writes may be sent again after a lost reply at all.
 func (d *delivery) mayResend() bool { return d.appliesOnlyOnce() || !countsTwice(d.writes) }

@@ -1,6 +1,7 @@
 package write
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -38,8 +39,8 @@ func newSearch(d *delivery) *search {
 	for _, w := range rpc.UnpackedWrites(d.writes) {
 		s.byName[wire.Target(w)] = append(s.byName[wire.Target(w)], w)
 	}
-	if d.fresh != "" { // no other document is needed to tell
-		s.names = []string{d.fresh}
+	if name := cmp.Or(d.fresh, d.lock); name != "" { // no other document is needed to tell
+		s.names = []string{name}
 	}
 	return s
 }
@@ -66,6 +67,10 @@ func (s *search) visit(state State) bool {
 	case s.fresh != "":
 		if doc := state.Docs[s.fresh]; doc != nil {
 			s.found = &applied{at: doc.GetCreateTime().AsTime()}
+		}
+	case s.lock != "":
+		if s.shownIn(state, time.Time{}) {
+			s.found = &applied{at: updated(state.Docs[s.lock])}
 		}
 	case !s.provenByContent():
 		s.ambiguous = s.couldBeResult(state) && s.shownIn(state, time.Time{})
@@ -131,7 +136,7 @@ func (s *search) ruledOutBy(now State) bool {
 // mayBeHidden reports whether the writes could have made a document that was deleted
 // again between two states in which it is absent.
 func (s *search) mayBeHidden(now State) bool {
-	return slices.ContainsFunc(s.names, func(name string) bool {
+	return s.lock == "" && slices.ContainsFunc(s.names, func(name string) bool {
 		doc, writes := now.Docs[name], s.byName[name]
 		return writes[len(writes)-1].GetDelete() == "" && (doc == nil || doc.GetCreateTime().AsTime().After(s.since))
 	})
