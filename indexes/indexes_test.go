@@ -6,10 +6,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/firestorex/firestorex/indexes"
@@ -187,4 +189,23 @@ func FuzzMerge(f *testing.F) {
 			t.Errorf("the second merge gave %s, %v", again, err)
 		}
 	})
+}
+
+func TestConcurrentMergesLoseNothing(t *testing.T) {
+	const n = 20
+	path := filepath.Join(t.TempDir(), "firestore.indexes.json")
+	var merges errgroup.Group
+	for i := range n {
+		merges.Go(func() error {
+			index := byPopulation(indexes.Ascending)
+			index.CollectionGroup += strconv.Itoa(i)
+			return indexes.MergeFile(path, indexes.Spec{Indexes: []indexes.Index{index}})
+		})
+	}
+	if err := merges.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	if spec, err := indexes.ReadFile(path); err != nil || len(spec.Indexes) != n {
+		t.Errorf("the file has %d indexes, want %d: %v", len(spec.Indexes), n, err)
+	}
 }

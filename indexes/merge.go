@@ -2,6 +2,7 @@ package indexes
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gofrs/flock"
 	"github.com/tailscale/hujson"
 
 	"github.com/firestorex/firestorex/internal/errs"
@@ -18,8 +20,13 @@ import (
 
 // MergeFile adds specs to the index file at path, as [Merge] does, and creates
 // the file if there is none. The file is replaced in one step, and only if it
-// changes.
+// changes. Calls for one file take turns, also between the processes of a machine.
 func MergeFile(path string, specs ...Spec) error {
+	lock, err := lockFor(path)
+	if err != nil {
+		return fmt.Errorf("indexes: locking %s: %w", path, err)
+	}
+	defer lock.Close()
 	old, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("indexes: %w", err)
@@ -35,6 +42,18 @@ func MergeFile(path string, specs ...Spec) error {
 		return fmt.Errorf("indexes: %s: %w", path, err)
 	}
 	return nil
+}
+
+// lockFor waits for the lock of the file at path. The lock cannot be on that file, which
+// is replaced, and must leave nothing beside it in the user's repository. It goes by the
+// file's name alone, so that every way of writing the directory leads to the same lock.
+func lockFor(path string) (*flock.Flock, error) {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	name := fmt.Sprintf("firestorex-indexes-%d-%x.lock", os.Getuid(), sha256.Sum256([]byte(filepath.Base(path))))
+	lock := flock.New(filepath.Join(os.TempDir(), name))
+	return lock, lock.Lock()
 }
 
 // Merge returns the index file in data with what it lacks of specs added.
