@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/firestorex/firestorex/internal/errs"
 	"github.com/firestorex/firestorex/internal/retry"
 	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -110,10 +111,18 @@ func (m *Migration) redirectWrite(write *pb.Write, coll *firestore.CollectionRef
 	return redirected
 }
 
-// refersToOld reports whether a filter compares with a reference to the old copy of a moved document.
-func (m *Migration) refersToOld(f *pb.StructuredQuery_Filter) bool {
-	value := f.GetFieldFilter().GetValue()
-	return m.redirectValue(value, m.from) != value || slices.ContainsFunc(f.GetCompositeFilter().GetFilters(), m.refersToOld)
+// checkFilter refuses a filter on one collection that compares with a reference to a moved
+// document in the other. It would match nothing, since each collection refers to its own copies.
+func (m *Migration) checkFilter(f *pb.StructuredQuery_Filter, queried, other *firestore.CollectionRef) error {
+	if value := f.GetFieldFilter().GetValue(); m.redirectValue(value, other) != value {
+		return errs.Invalid("migrate: a filter has a reference into %s, but the documents of %s refer to the copies in %[2]s; use that copy's reference", other.ID, queried.ID)
+	}
+	for _, part := range f.GetCompositeFilter().GetFilters() {
+		if err := m.checkFilter(part, queried, other); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // redirectEarlierCopies redirects the references in the new collection, if the

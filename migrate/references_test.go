@@ -113,6 +113,10 @@ func TestAReferenceToTheOtherCopyMeansTheSameDocument(t *testing.T) {
 		if n, err := target.Where("ref", "==", newC).Count(ctx); n != 1 || err != nil {
 			t.Errorf("Count = %d, %v", n, err)
 		}
+		if n, err := old.Where("ref", "==", oldC).Count(ctx); n != 1 || err != nil {
+			t.Errorf("Count in the old shape = %d, %v", n, err)
+		}
+		w.must(expect(errorOf(old.Where("ref", "==", newC).List(ctx)), codes.InvalidArgument))
 		q := target.Where("list", "array-contains", newA).Where("ref", "in", []any{oldC})
 		w.must(errors.Join(expect(errorOf(q.List(ctx)), codes.InvalidArgument), expect(errorOf(q.Count(ctx)), codes.InvalidArgument)))
 		for _, err := range q.Watch(ctx) {

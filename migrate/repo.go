@@ -93,7 +93,10 @@ func (r oldRoute) TxWrite(tx *core.Tx, write *pb.Write) error {
 }
 
 // CheckQuery implements [core.Route].
-func (r oldRoute) CheckQuery(ctx context.Context, _ *pb.StructuredQuery) error {
+func (r oldRoute) CheckQuery(ctx context.Context, q *pb.StructuredQuery) error {
+	if err := r.m.checkFilter(q.GetWhere(), r.m.from, r.m.to); err != nil {
+		return err
+	}
 	s, err := r.m.recentState(ctx, trustCache)
 	if err == nil && s.Phase == Retired {
 		err = refusef("queries read the old collection, which is no longer written; use a repository of the new one")
@@ -131,8 +134,8 @@ func (r targetRoute) TxWrite(tx *core.Tx, write *pb.Write) error {
 
 // CheckQuery implements [core.Route].
 func (r targetRoute) CheckQuery(ctx context.Context, q *pb.StructuredQuery) error {
-	if r.m.refersToOld(q.GetWhere()) {
-		return errs.Invalid("migrate: a filter has a reference into %s, and the documents of %s refer to the new copies; use the new ID", r.m.from.ID, r.m.to.ID)
+	if err := r.m.checkFilter(q.GetWhere(), r.m.to, r.m.from); err != nil {
+		return err
 	}
 	return r.requireCutOver(ctx)
 }
