@@ -176,8 +176,7 @@ func (e *exporter) exportBeside(ctx context.Context, pages iter.Seq2[core.Page, 
 // writeBeside writes those of docs that are not exported yet.
 func (e *exporter) writeBeside(ctx context.Context, docs []*pb.Document, exported pathSet) error {
 	docs = slices.DeleteFunc(docs, func(doc *pb.Document) bool { return exported.covers(doc.GetName()) })
-	e.stats.Beside += len(docs)
-	return e.write(ctx, docs, e.stats.ReadTime)
+	return e.write(ctx, docs, e.stats.ReadTime, true)
 }
 
 func (e *exporter) scanOptions() *core.ScanOptions {
@@ -200,7 +199,7 @@ func (e *exporter) exportPath(ctx context.Context, path string) error {
 	if row.Doc != nil {
 		found = append(found, row.Doc)
 	}
-	if err := e.write(ctx, found, row.ReadTime); err != nil {
+	if err := e.write(ctx, found, row.ReadTime, false); err != nil {
 		return err
 	}
 	return e.exportRange(ctx, subtree.Below(name))
@@ -211,18 +210,23 @@ func (e *exporter) exportRange(ctx context.Context, r subtree.Range) error {
 		if err != nil {
 			return err
 		}
-		if err := e.write(ctx, page.Docs, page.ReadTime); err != nil {
+		if err := e.write(ctx, page.Docs, page.ReadTime, false); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *exporter) write(ctx context.Context, docs []*pb.Document, readTime time.Time) error {
+func (e *exporter) write(ctx context.Context, docs []*pb.Document, readTime time.Time, beside bool) error {
 	if e.stats.ReadTime.IsZero() {
 		e.stats.ReadTime = readTime
 	}
-	if err := e.jobs.moveOrders(ctx, docs, core.ReadOptions{At: e.stats.ReadTime}); err != nil {
+	snapshot := core.ReadOptions{At: e.stats.ReadTime}
+	docs, err := e.jobs.withoutOutdatedRecords(ctx, docs, snapshot)
+	if err != nil {
+		return err
+	}
+	if err := e.jobs.moveOrders(ctx, docs, snapshot); err != nil {
 		return err
 	}
 	for _, doc := range docs {
@@ -230,6 +234,9 @@ func (e *exporter) write(ctx context.Context, docs []*pb.Document, readTime time
 			return err
 		}
 		e.stats.Documents++
+		if beside {
+			e.stats.Beside++
+		}
 	}
 	if e.progress != nil {
 		e.progress(e.stats)

@@ -248,7 +248,11 @@ type ImportError struct {
 func (e *ImportError) Error() string {
 	text := fmt.Sprintf("%d of the documents could not be stored", e.Failed)
 	if len(e.Failures) > 0 {
-		text += fmt.Sprintf(", first that of line %d with %v", e.Failures[0].Line, status.Code(e.Failures[0].Err))
+		first := e.Failures[0]
+		text += fmt.Sprintf(", first that of line %d with %v", first.Line, status.Code(first.Err))
+		if errors.Is(first.Err, firestorex.ErrDuplicate) {
+			text += ", since another document has one of its unique values"
+		}
 	}
 	if e.Stopped {
 		text += "; the import has stopped, and can be run again"

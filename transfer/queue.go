@@ -50,8 +50,8 @@ func (w *waitingJobs) moveOrders(ctx context.Context, docs []*pb.Document, snaps
 	}
 	for i, item := range items {
 		record := rows[i].Doc
-		field, err := query.SplitPath(record.GetFields()[companion.OrderByField].GetStringValue())
-		if err != nil || !companion.IsWaitRecord(record) {
+		field, ok := orderField(record)
+		if !ok {
 			continue
 		}
 		if order, ok := wire.Field(item, field); ok && companion.WrittenFor(record, item) && companion.KeepsTime(record, order) {
@@ -67,6 +67,38 @@ func (w *waitingJobs) moveOrders(ctx context.Context, docs []*pb.Document, snaps
 		}
 	}
 	return nil
+}
+
+// withoutOutdatedRecords returns docs without the wait records of jobs that were deleted, and
+// whose ID another job has taken. In a copy, such a record would seem to be the new job's.
+func (w *waitingJobs) withoutOutdatedRecords(ctx context.Context, docs []*pb.Document, snapshot core.ReadOptions) ([]*pb.Document, error) {
+	var records []*pb.Document
+	var items []string
+	for _, doc := range docs {
+		if item, ok := companion.ItemOf(doc.GetName()); ok && companion.IsWaitRecord(doc) {
+			records, items = append(records, doc), append(items, item)
+		}
+	}
+	rows, err := w.client.Own().Get(ctx, items, &snapshot)
+	if err != nil {
+		return nil, fmt.Errorf("reading the items of wait records: %w", err)
+	}
+	outdated := map[*pb.Document]bool{}
+	for i, record := range records {
+		if item := rows[i].Doc; item != nil && !companion.WrittenFor(record, item) {
+			// An item that lacks its order field waits by this record, however old that is.
+			if field, ok := orderField(record); ok {
+				_, outdated[record] = wire.Field(item, field)
+			}
+		}
+	}
+	return slices.DeleteFunc(docs, func(doc *pb.Document) bool { return outdated[doc] }), nil
+}
+
+// orderField returns the path of the order field that a document names, if it is a wait record.
+func orderField(record *pb.Document) ([]string, bool) {
+	field, err := query.SplitPath(record.GetFields()[companion.OrderByField].GetStringValue())
+	return field, err == nil && companion.IsWaitRecord(record)
 }
 
 // rewrittenItems returns those of docs that have been written since they were created, and may have a wait record.

@@ -3,6 +3,7 @@ package transfer_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -78,6 +79,36 @@ func TestCollectionsThatAreOnlyNamedLikeAQueuesAreLeftOut(t *testing.T) {
 	wantExport(t, c, file(1, long+"/a"), nil, long)
 }
 
+func TestAQueueIsFoundBehindTheApplicationsOwnDocuments(t *testing.T) {
+	t.Parallel()
+	for name, enqueue := range map[string]func(context.Context, *queue.Queue){
+		"wait records": func(ctx context.Context, q *queue.Queue) {
+			must(q.Enqueue(ctx, map[string]any{}, queue.Key("k"), queue.At(time.Now().Add(time.Hour))))
+		},
+		"shards": func(ctx context.Context, q *queue.Queue) {
+			for range 20 {
+				must(q.Enqueue(ctx, map[string]any{}))
+			}
+		},
+		"a pause": func(ctx context.Context, q *queue.Queue) { must(0, q.Pause(ctx)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			_, c := start(t)
+			enqueue(t.Context(), must(queue.Open(c, c.Collection("mail"), &queue.Options{Shards: 3})))
+			want := export(t, c, transfer.WholeDatabase)
+			var own []string
+			for i := range 40 {
+				own = append(own, fmt.Sprint("mail_queue/0x", i), fmt.Sprint("mail_queue/1/a/", i), fmt.Sprint("mail_queue/a", i), fmt.Sprint("mail_queue_waits/!", i))
+			}
+			load(t, c, file(1, own...), nil)
+			if got := export(t, c, "mail"); got != want {
+				t.Errorf("the export has %d lines, want %d", strings.Count(got, "\n"), strings.Count(want, "\n"))
+			}
+		})
+	}
+}
+
 func TestJobsThatAreImportedBesideAConsumerAllRun(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
@@ -131,6 +162,7 @@ func TestAnOverwrittenJobKeepsItsTimeInACopy(t *testing.T) {
 			srv, target := start(t)
 			load(t, target, export(t, source, path), nil)
 			copied := must(queue.Open(target, target.Collection("tenants/a/jobs"), opts))
+			must(target.Doc(refs[3].Path[strings.Index(refs[3].Path, "tenants/"):]).Update(ctx, []firestore.Update{{Path: "note", Value: "still ready"}}))
 			for _, want := range [][]int64{{9}, {1, 2, 3}} {
 				var mu sync.Mutex
 				var got []int64

@@ -3,6 +3,7 @@ package transfer_test
 import (
 	"bytes"
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/firestorex/firestorex"
@@ -32,6 +33,10 @@ func TestImportKeepsValuesUniqueWithoutTheGoType(t *testing.T) {
 	failed, _ := errors.AsType[*transfer.ImportError](err)
 	if !errors.Is(err, firestorex.ErrDuplicate) || stats != (transfer.ImportStats{Written: 1, Failed: 1}) || failed.Failures[0].Path != "tenants/t/members/ada" {
 		t.Fatalf("Import = %+v, %v; want Bob written and Ada refused", stats, err)
+	}
+
+	if !strings.Contains(err.Error(), "unique value") {
+		t.Errorf("the error does not name its cause: %v", err)
 	}
 
 	// The record may outlive the tag, so it binds a client only while that imports.

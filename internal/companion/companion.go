@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
@@ -55,6 +56,12 @@ func ShardNumber(id string) (int, bool) {
 // WaitRecord returns the name of the wait record of the item with this name.
 func WaitRecord(item string) string { return path.Dir(item) + WaitsSuffix + "/" + path.Base(item) }
 
+// ItemOf returns the name of the item whose wait record has this name, if it is such a name.
+func ItemOf(record string) (string, bool) {
+	items, ok := strings.CutSuffix(path.Dir(record), WaitsSuffix)
+	return items + "/" + path.Base(record), ok && !strings.HasSuffix(items, "/")
+}
+
 // MayBeWaitRecord reports whether a document has the name of a wait record, of any version.
 func MayBeWaitRecord(name string) bool {
 	collection := wire.CollectionID(name)
@@ -81,21 +88,15 @@ type Place struct {
 // full name, in the order of their names. There are none unless it is a queue's
 // collection, or an item that waits. at is the snapshot to read, or zero for now.
 //
-// It costs three reads for a collection, and one for a document.
+// It costs three reads for a collection, and one for a document. It costs more if the
+// application has a collection of its own with the name of a queue's state or waits.
 func Find(ctx context.Context, c *core.Client, name string, at time.Time) ([]Place, error) {
 	places := possiblePlaces(name)
 	found := make([]bool, len(places))
 	var reads errgroup.Group
 	for i, p := range places {
-		if p.Name == name+StateSuffix {
-			p.documents = p.documents.From(p.Name + "/0") // nothing of a queue's sorts before this
-		}
 		reads.Go(func() (err error) {
-			var first core.Page
-			for first, err = range p.Scan(ctx, c, &core.ScanOptions{PageSize: 1, ReadOptions: core.ReadOptions{At: at}}) {
-				break
-			}
-			found[i] = len(first.Docs) > 0
+			found[i], err = p.showsQueue(ctx, c, at)
 			return err
 		})
 	}
@@ -104,6 +105,47 @@ func Find(ctx context.Context, c *core.Client, name string, at time.Time) ([]Pla
 	}
 	return places, nil
 }
+
+// showsQueue looks for a companion in p, past any of the application's own documents.
+func (p Place) showsQueue(ctx context.Context, c *core.Client, at time.Time) (found bool, err error) {
+	rest, opts := p.documents, &core.ScanOptions{PageSize: 1, ReadOptions: core.ReadOptions{At: at}}
+	for {
+		var page core.Page
+		for page, err = range rest.Scan(ctx, c, opts) {
+			break
+		}
+		found = slices.ContainsFunc(page.Docs, p.isCompanion)
+		// There is no need to search for dead letters, since a queue that has any also has a state.
+		if err != nil || found || len(page.Docs) == 0 || p.Name == p.items+DeadSuffix {
+			return found, err
+		}
+		last := page.Docs[len(page.Docs)-1].GetName()
+		rest, opts.PageSize = rest.After(last), 16
+		if p.Name != p.items+StateSuffix {
+			continue
+		}
+		// The application's collection may be large, so skip to the next ID that a queue uses.
+		id, _, _ := strings.Cut(strings.TrimPrefix(last, p.Name+"/"), "/")
+		switch next, isOurs := slices.BinarySearch(stateIDs(), id); {
+		case strings.HasPrefix(id, "__id"): // a numeric ID, which sorts before all others
+			rest = rest.From(p.Name + "/0")
+		case next == len(stateIDs()):
+			return false, nil
+		case !isOurs:
+			rest = rest.From(p.Name + "/" + stateIDs()[next])
+		}
+	}
+}
+
+// stateIDs returns every ID that a queue may use in the collection of its state, in order.
+var stateIDs = sync.OnceValue(func() []string {
+	ids := []string{PauseID}
+	for n := range MaxShards {
+		ids = append(ids, strconv.Itoa(n))
+	}
+	slices.Sort(ids)
+	return ids
+})
 
 func possiblePlaces(name string) []Place {
 	isDocument := strings.Count(wire.Relative(name), "/")%2 == 1
