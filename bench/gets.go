@@ -36,6 +36,13 @@ func sharedGets(b *harness.B) {
 	row.Metric, row.Target = harness.Rate, harness.AtLeast(2)
 	b.Report(row, results)
 
+	// Sharing begins in this range. It costs the most on a short link, where a wait shows.
+	env = b.Embedded(2*time.Millisecond, nil)
+	env.Seed("items", documents, small)
+	for _, n := range []int{16, 32, 64} {
+		compare(harness.Row{Name: "Get, " + count(n) + " callers", Env: env, Callers: n, Ops: n * b.Size(100, 10), Rounds: 5, Metric: harness.Rate, Target: harness.NoSlower})
+	}
+
 	env = b.Embedded(10*time.Millisecond, nil)
 	env.Seed("items", documents, small)
 	env.Server.Inject(firestoretest.Stall(500 * time.Millisecond).Chance(0.02))
