@@ -14,6 +14,7 @@ import (
 	"cloud.google.com/go/firestore"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/bulk"
 	"github.com/firestorex/firestorex/firestoretest"
 	"github.com/firestorex/firestorex/queue"
 	"github.com/firestorex/firestorex/transfer"
@@ -96,10 +97,11 @@ func TestAQueueIsFoundBehindTheApplicationsOwnDocuments(t *testing.T) {
 			t.Parallel()
 			_, c := start(t)
 			enqueue(t.Context(), must(queue.Open(c, c.Collection("mail"), &queue.Options{Shards: 3})))
+			must(bulk.DeleteCollection(t.Context(), c, c.Collection("mail_queue/0/mail_receipts"), nil)) // as their TTL does
 			want := export(t, c, transfer.WholeDatabase)
 			var own []string
 			for i := range 40 {
-				own = append(own, fmt.Sprint("mail_queue/0x", i), fmt.Sprint("mail_queue/1/a/", i), fmt.Sprint("mail_queue/a", i), fmt.Sprint("mail_queue_waits/!", i))
+				own = append(own, fmt.Sprint("mail_queue/0x", i), fmt.Sprint("mail_queue/0/a/", i), fmt.Sprint("mail_queue/a", i), fmt.Sprint("mail_queue_waits/!", i))
 			}
 			load(t, c, file(1, own...), nil)
 			if got := export(t, c, "mail"); got != want {
