@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/firestore"
+	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex"
 	"github.com/firestorex/firestorex/bulk"
@@ -78,6 +79,16 @@ func TestCollectionsThatAreOnlyNamedLikeAQueuesAreLeftOut(t *testing.T) {
 	wantExport(t, c, file(1, "mail/a"), nil, "mail")
 	wantExport(t, c, file(1, "mail/a"), nil, "mail/a")
 	wantExport(t, c, file(1, long+"/a"), nil, long)
+}
+
+func TestTheSearchForAQueueEndsWhateverTheApplicationsIDs(t *testing.T) {
+	t.Parallel()
+	for _, id := range []string{"__id7__", "__idle", "__id7", "-1", "256", "pausee"} {
+		srv, c := start(t)
+		load(t, c, file(1, "mail/a", "mail_queue/"+id), nil)
+		srv.Inject(firestoretest.Reject(codes.PermissionDenied).Skip(20)) // so that an endless search fails
+		wantExport(t, c, file(1, "mail/a"), nil, "mail")
+	}
 }
 
 func TestAQueueIsFoundBehindTheApplicationsOwnDocuments(t *testing.T) {

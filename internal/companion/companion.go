@@ -24,6 +24,7 @@ import (
 	pb "cloud.google.com/go/firestore/apiv1/firestorepb"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/firestorex/firestorex/ids"
 	"github.com/firestorex/firestorex/internal/core"
 	"github.com/firestorex/firestorex/internal/subtree"
 	"github.com/firestorex/firestorex/internal/wire"
@@ -127,7 +128,7 @@ func (p Place) showsQueue(ctx context.Context, c *core.Client, at time.Time) (fo
 		// The application's collection may be large, so skip to the next ID that a queue uses.
 		id, _, _ := strings.Cut(strings.TrimPrefix(last, p.Name+"/"), "/")
 		switch next, isOurs := slices.BinarySearch(stateIDs(), id); {
-		case strings.HasPrefix(id, "__id"): // a numeric ID, which sorts before all others
+		case ids.IsNumeric(id): // such an ID sorts before all others
 			rest = rest.From(p.Name + "/0")
 		case next == len(stateIDs()):
 			return false, nil
@@ -139,12 +140,12 @@ func (p Place) showsQueue(ctx context.Context, c *core.Client, at time.Time) (fo
 
 // stateIDs returns every ID that a queue may use in the collection of its state, in order.
 var stateIDs = sync.OnceValue(func() []string {
-	ids := []string{PauseID}
+	all := []string{PauseID}
 	for n := range MaxShards {
-		ids = append(ids, strconv.Itoa(n))
+		all = append(all, strconv.Itoa(n))
 	}
-	slices.Sort(ids)
-	return ids
+	slices.Sort(all)
+	return all
 })
 
 func possiblePlaces(name string) []Place {
