@@ -125,3 +125,33 @@ func TestAReferenceToTheOtherCopyMeansTheSameDocument(t *testing.T) {
 		}
 	})
 }
+
+// Release 0.1.0 left references to the old copy in the new collection, and code that does
+// not use the migration can store either kind anywhere.
+func TestAStoredReferenceToTheOtherCopyMeansTheSameDocument(t *testing.T) {
+	t.Parallel()
+	for _, stored := range []string{"old", "new"} {
+		t.Run(stored, func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w world) {
+				ctx, opts := t.Context(), migrate.Options{}
+				a, b := w.client.Doc(stored+"/a"), w.client.Doc(stored+"/b")
+				repo := targetOf[fields](w, opts)
+				if stored == "old" {
+					w.must(w.process(opts).Run(ctx))
+				} else {
+					repo = viewOf[fields](w, opts)
+				}
+				for _, path := range []string{"old/d", "new/d"} {
+					if stored == "old" || path == "old/d" {
+						w.bypass(path, fields{"added": []any{a}, "removed": []any{a, b}})
+					}
+				}
+				w.must(repo.Update(ctx, "d", firestore.Update{Path: "added", Value: firestore.ArrayUnion(a)}, firestore.Update{Path: "removed", Value: firestore.ArrayRemove(b)}))
+				for _, coll := range []string{"old", "new"} {
+					own := []any{w.client.Doc(coll + "/a")}
+					w.holds(coll, contents{"d": {"added": own, "removed": own}})
+				}
+			})
+		})
+	}
+}

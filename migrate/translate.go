@@ -126,7 +126,10 @@ func (d *dualWriter) outcome(ctx context.Context, e edit) (doc *pb.Document, res
 			return nil, nil, err
 		}
 	}
-	doc = stored
+	if stored != nil { // its references are redirected as those of the writes were, so that the two compare equal
+		doc = wire.Shallow(stored)
+		doc.Fields, _ = d.m.redirect(doc.GetFields(), d.m.otherThan(wire.Target(e.history[0])))
+	}
 	for _, write := range e.history {
 		if err := d.checkPrecondition(p, phase, write.GetCurrentDocument(), doc); err != nil {
 			return nil, nil, err
