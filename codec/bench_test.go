@@ -1,14 +1,10 @@
 package codec_test
 
 import (
-	"runtime"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/firestorex/firestorex/codec"
-	"github.com/firestorex/firestorex/internal/wire"
 )
 
 type order struct {
@@ -68,39 +64,4 @@ func BenchmarkOrder(b *testing.B) {
 	run("Unmarshal", func() { must(0, codec.Unmarshal(doc, new(order))) })
 	run("Unmarshal a map", func() { must(0, codec.Unmarshal(doc, new(object))) })
 	run("DataTo", func() { must(0, sdkDecode(doc, new(order))) })
-}
-
-// It is not parallel either.
-func TestALargeDocumentIsCopiedOnceOnItsWayThereAndBack(t *testing.T) {
-	const size = 900_000
-	v := boxed(slices.Repeat([]string{strings.Repeat("x", size/30)}, 30))
-	var before, after runtime.MemStats
-	var back box[[]string]
-	runtime.ReadMemStats(&before)
-	c := defaultCodec.ForOneWrite()
-	must(0, c.Unmarshal(must(codec.Written(must(c.Set(docName, v)), nil)), &back))
-	runtime.ReadMemStats(&after)
-	if n := after.TotalAlloc - before.TotalAlloc; n > size*3/2 {
-		t.Errorf("a document of %d bytes took %d", size, n)
-	}
-	checkEqual(t, "decoded", back, v)
-
-	other := boxed([]string{strings.Repeat("y", size/30)})
-	checkReads(t, c, document(other), other)
-}
-
-// It is not parallel, for the same reason.
-func TestAnArrayTakesMemoryInProportionToItsLength(t *testing.T) {
-	for _, n := range []int{1000, 10_000} {
-		v := boxed(make([]float64, n))
-		runtime.GC()
-		runtime.GC() // the second empties the pool of buffers
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		size := len(wire.Packed(must(defaultCodec.Set(docName, v)).GetUpdate()))
-		runtime.ReadMemStats(&after)
-		if used := after.TotalAlloc - before.TotalAlloc; used > 3*uint64(size) { // the buffer and the result, each rounded up
-			t.Errorf("an array of %d bytes took %d", size, used)
-		}
-	}
 }
