@@ -20,7 +20,8 @@ import (
 
 // MergeFile adds specs to the index file at path, as [Merge] does, and creates
 // the file if there is none. The file is replaced in one step, and only if it
-// changes. Calls for one file take turns, also between the processes of a machine.
+// changes. Calls for one file take turns, also between processes that share a
+// user and a temporary directory.
 func MergeFile(path string, specs ...Spec) error {
 	lock, err := lockFor(path)
 	if err != nil {
