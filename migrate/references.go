@@ -111,16 +111,18 @@ func (m *Migration) redirectWrite(write *pb.Write, coll *firestore.CollectionRef
 	return redirected
 }
 
-// checkFilter refuses a filter on one collection that compares with a reference to a moved
-// document in the other. It would match nothing, since each collection refers to its own copies.
+// refersInto reports whether a filter compares with a reference to a moved document's copy in coll.
+func (m *Migration) refersInto(f *pb.StructuredQuery_Filter, coll *firestore.CollectionRef) bool {
+	value := f.GetFieldFilter().GetValue()
+	return m.redirectValue(value, coll) != value ||
+		slices.ContainsFunc(f.GetCompositeFilter().GetFilters(), func(part *pb.StructuredQuery_Filter) bool { return m.refersInto(part, coll) })
+}
+
+// checkFilter refuses a filter on one collection that refers into the other. It would
+// match nothing, since each collection refers to its own copies.
 func (m *Migration) checkFilter(f *pb.StructuredQuery_Filter, queried, other *firestore.CollectionRef) error {
-	if value := f.GetFieldFilter().GetValue(); m.redirectValue(value, other) != value {
+	if m.refersInto(f, other) {
 		return errs.Invalid("migrate: a filter has a reference into %s, but the documents of %s refer to the copies in %[2]s; use that copy's reference", other.ID, queried.ID)
-	}
-	for _, part := range f.GetCompositeFilter().GetFilters() {
-		if err := m.checkFilter(part, queried, other); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -73,6 +73,8 @@ func TestReferencesThatTheFirstReleaseCopiedAreRedirected(t *testing.T) {
 				w.bypass(statePath, state)
 				m := w.process(migrate.Options{})
 				w.must(m.Verify(t.Context()))
+				byReference := targetOf[fields](w, migrate.Options{}).Where("ref", "==", w.client.Doc("new/a"))
+				w.must(expect(errorOf(byReference.Count(t.Context())), codes.FailedPrecondition))
 
 				// The application writes between the read of the copy and its rewriting.
 				want, raced := w.linked("new/a"), false
@@ -88,6 +90,10 @@ func TestReferencesThatTheFirstReleaseCopiedAreRedirected(t *testing.T) {
 				}))
 				w.must(finish(w, m))
 				w.holds("new", contents{"a": want})
+				w.must(m.Run(t.Context()))
+				if n, err := byReference.Count(t.Context()); n != 1 || err != nil {
+					t.Errorf("Count = %d, %v", n, err)
+				}
 			})
 		})
 	}

@@ -137,7 +137,14 @@ func (r targetRoute) CheckQuery(ctx context.Context, q *pb.StructuredQuery) erro
 	if err := r.m.checkFilter(q.GetWhere(), r.m.to, r.m.from); err != nil {
 		return err
 	}
-	return r.requireCutOver(ctx)
+	if err := r.requireCutOver(ctx); err != nil || !r.m.refersInto(q.GetWhere(), r.m.to) {
+		return err
+	}
+	s, err := r.m.recentState(ctx, lookAgain)
+	if err == nil && !s.refersToOwnCopies() {
+		err = refusef("a filter on a reference to a moved document would miss the copies that release 0.1.0 made; call Run again, which redirects their references")
+	}
+	return wrap(err)
 }
 
 func (r targetRoute) requireCutOver(ctx context.Context) error {

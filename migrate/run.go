@@ -44,7 +44,13 @@ func (m *Migration) Run(ctx context.Context) error {
 		case Verifying:
 			err = m.passRound(ctx, s, m.comparison(), size, Finished)
 		case Finished, Retired:
-			return wrap(m.finish(ctx, s))
+			if err = m.finish(ctx, s); err != nil || s.refersToOwnCopies() {
+				return wrap(err)
+			}
+			if err = m.redirectEarlierCopies(ctx, s); err == nil {
+				s.Rewritten = true
+				err = m.store.save(ctx, s)
+			}
 		case RolledBack:
 			return ErrRolledBack
 		}
@@ -133,17 +139,15 @@ func (m *Migration) shiftReads(ctx context.Context, s *state) error {
 	return m.store.enter(ctx, s, Verifying)
 }
 
-// finish does what is left after the cut-over.
+// finish waits until every process knows of the cut-over, and checks the new collection.
 func (m *Migration) finish(ctx context.Context, s *state) error {
 	if err := s.waitUntilKnown(ctx); err != nil {
 		return err
 	}
 	if s.Phase == Finished {
-		if err := m.checkNotEmptied(ctx); err != nil {
-			return err
-		}
+		return m.checkNotEmptied(ctx)
 	}
-	return m.redirectEarlierCopies(ctx, s)
+	return nil
 }
 
 // checkNotEmptied fails if the old collection has documents and the new one has none.

@@ -31,6 +31,8 @@ type state struct {
 	Refresh time.Duration `firestore:"refresh"`
 	// Redirects is set if the references in every copy have been redirected from the start.
 	Redirects bool `firestore:"redirects,omitempty"`
+	// Rewritten is set if they were not, and Run has redirected them since the cut-over.
+	Rewritten bool `firestore:"rewritten,omitempty"`
 
 	Total int `firestore:"total"`
 	// Splits holds the path of every Stride-th old document.
@@ -70,6 +72,9 @@ func (p plan) String() string {
 func (m *Migration) plan() plan {
 	return plan{wire.Relative(m.from.Path), wire.Relative(m.to.Path), m.opts.NewID != nil, m.opts.Transform != nil}
 }
+
+// refersToOwnCopies reports whether references in the new collection point to the new copies.
+func (s *state) refersToOwnCopies() bool { return s.Redirects || s.Rewritten }
 
 // enter begins a phase.
 func (s *state) enter(p Phase) {
