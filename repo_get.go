@@ -25,7 +25,7 @@ import (
 const (
 	// maxLoneGets is how many gets of a client may be in progress before further ones share
 	// requests. Sharing saves CPU but makes a get wait for room, which pays only under load.
-	maxLoneGets = 32
+	maxLoneGets = 64
 	// maxGetRequests is how many shared requests are in flight before further gets wait,
 	// and then travel together.
 	maxGetRequests = 4
@@ -77,7 +77,7 @@ func sharedCallsOf(client *core.Client) *sharedCalls {
 
 // Get reads a document. If there is none the error matches [ErrNotFound].
 //
-// A call is sent at once, unless the client has over 32 in progress. Further ones travel
+// A call is sent at once, unless the client has over 64 in progress. Further ones travel
 // together, in a request that has the context values of one of them. Each still sees
 // every write that finished before it began, returns when its own document arrives,
 // and fails or is cancelled alone.

@@ -18,7 +18,7 @@ import (
 )
 
 // A crowd is enough callers for most of them to share requests.
-const crowd = 100
+const crowd = 200
 
 // storeCrowd gives document number i the balance i.
 func storeCrowd(t *testing.T, repo *firestorex.Repo[wallet], client *firestorex.Client, srv *firestoretest.Server) {
@@ -59,7 +59,7 @@ func TestConcurrentGetsShareRequests(t *testing.T) {
 			}
 			doc.Data.Key[0]++ // which the other caller for this document must not see
 		})
-		if used := srv.Usage(); used.RPCs > 32+4+1 { // those that go alone, those that start a shared request, and all the rest
+		if used := srv.Usage(); used.RPCs > 64+4+2 { // those that go alone, those that start a shared request, and two for the rest
 			t.Errorf("%d gets cost %+v", crowd, used)
 		}
 	})
@@ -70,12 +70,12 @@ func TestAFewGetsWaitForNothing(t *testing.T) {
 		storeCrowd(t, repo, client, srv)
 		began := time.Now()
 		getAtOnce(srv, func(i int) {
-			if i < 16 {
+			if i < 64 {
 				getDoc(t, repo, fmt.Sprint(i))
 			}
 		})
-		if used := srv.Usage(); used.RPCs != 16 {
-			t.Errorf("16 gets took %v and cost %+v", time.Since(began), used)
+		if used := srv.Usage(); used.RPCs != 64 {
+			t.Errorf("64 gets took %v and cost %+v", time.Since(began), used)
 		}
 	})
 }
@@ -147,7 +147,7 @@ func TestAGetSeesTheWriteBeforeIt(t *testing.T) {
 	putDoc(t, repo, "a", wallet{})
 	ctx, stop := context.WithCancel(t.Context())
 	var readers sync.WaitGroup
-	for range 48 {
+	for range 96 {
 		readers.Go(func() {
 			for ctx.Err() == nil {
 				_, _ = repo.Get(ctx, "a")
@@ -185,7 +185,7 @@ func TestASharedGetReturnsWhenItsDocumentArrives(t *testing.T) {
 		for i := range crowd {
 			putDoc(t, repo, fmt.Sprint(i), wallet{Key: make([]byte, 10_000)})
 		}
-		srv.Throttle(firestoretest.ToClient, 1_000_000) // so that all take a second
+		srv.Throttle(firestoretest.ToClient, 2_000_000) // so that all take a second
 		defer srv.Heal()
 		var early atomic.Int64
 		began := time.Now()

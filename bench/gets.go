@@ -39,7 +39,7 @@ func sharedGets(b *harness.B) {
 	// Sharing begins in this range. It costs the most on a short link, where a wait shows.
 	env = b.Embedded(2*time.Millisecond, nil)
 	env.Seed("items", documents, small)
-	for _, n := range []int{16, 32, 64} {
+	for _, n := range []int{64, 80, 128} {
 		compare(harness.Row{Name: "Get, " + count(n) + " callers", Env: env, Callers: n, Ops: n * b.Size(100, 10), Rounds: 5, Metric: harness.Rate, Target: harness.NoSlower})
 	}
 

@@ -83,11 +83,14 @@ func mixCallers(w *worker) step {
 				return false, counter(w.Client, guarded).Add(ctx, amount)
 			},
 		}
-		kind := w.rng.IntN(len(calls))
+		kind, callers := w.rng.IntN(len(calls)), 10
+		if kind == 0 {
+			callers = 100 // gets travel together only once 64 are in progress
+		}
 		var wg sync.WaitGroup
 		var mu sync.Mutex
 		var violated, failure error
-		for range 10 { // gets travel together only once four are in flight
+		for range callers {
 			caller, amount := []string{"ada", "ada", "bob", stranger}[w.rng.IntN(4)], int64(1)
 			if caller == stranger {
 				amount = strangersAmount
