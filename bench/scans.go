@@ -16,7 +16,8 @@ const loopPage = 500
 
 func init() {
 	harness.Register(harness.Table{Name: "results", Title: "Large results", Run: results,
-		Note: "A whole collection by each route, with a consumer that does nothing more."})
+		Note: "A whole collection by each route, with a consumer that does nothing more. " +
+			"On the emulator, one round of the larger size can take half as long again as the next, for either client."})
 	harness.Register(harness.Table{Name: "scan", Title: "Full scans", Run: scans,
 		Note: "The consumer decodes each document and hashes 16 KB. The cursor loop is Google's recipe, 500 documents a query. " +
 			"Tuned code reads one stream, as docstore does, and so starts over if that breaks. " +
@@ -24,7 +25,7 @@ func init() {
 }
 
 func results(b *harness.B) {
-	for _, size := range []struct{ n, rounds int }{{b.Size(10_000, 100), 9}, {b.Size(100_000, 1000), 3}} {
+	for _, size := range []struct{ n, rounds int }{{b.Size(10_000, 100), 9}, {b.Size(100_000, 1000), 7}} {
 		env, n := b.Emulator(link), size.n
 		env.Seed("items", n, small)
 		row := func(call string) harness.Row {
