@@ -69,7 +69,7 @@ func TestReferencesThatTheFirstReleaseCopiedAreRedirected(t *testing.T) {
 				}
 				w.srv.Advance(time.Second)
 				state := w.goldenState()
-				state["phase"], state["lanes"], state["verifiedFrom"] = "finished", []any{}, firestore.ServerTimestamp
+				state["phase"], state["lanes"], state["verifiedFrom"] = "finished", []any{}, w.srv.Now()
 				w.bypass(statePath, state)
 				m := w.process(migrate.Options{})
 				w.must(m.Verify(t.Context()))
