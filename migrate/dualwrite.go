@@ -71,7 +71,8 @@ func (m *Migration) commit(ctx context.Context, writes []*pb.Write, opts *core.C
 
 	for backoff := m.client.Backoff(); ; {
 		reply, sent, err := d.send(ctx, writes, &options)
-		if !sent || !core.PreconditionFailed(err) {
+		_, differs := errors.AsType[*DifferenceError](err)
+		if !differs && (!sent || !core.PreconditionFailed(err)) {
 			return reply, err
 		}
 		if err := backoff.Wait(ctx, errLostRace); err != nil {
@@ -84,8 +85,10 @@ func (m *Migration) commit(ctx context.Context, writes []*pb.Write, opts *core.C
 		othersGuarded := slices.ContainsFunc(writes, func(w *pb.Write) bool {
 			return !m.covers(wire.Target(w)) && w.GetCurrentDocument() != nil
 		})
-		if othersGuarded && !slices.ContainsFunc(pairs, (*pair).changed) {
-			return nil, err // it was the precondition of a write outside the migration
+		// If nothing has changed, it was the precondition of a write outside the migration,
+		// or the difference is real. Google's emulator can show half of a commit to one get.
+		if (othersGuarded || differs) && !slices.ContainsFunc(pairs, (*pair).changed) {
+			return nil, err
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/firestorex/firestorex"
+	"github.com/firestorex/firestorex/firestoretest"
 	"github.com/firestorex/firestorex/migrate"
 )
 
@@ -205,6 +207,24 @@ func TestConcurrentIncrementsThroughARepo(t *testing.T) {
 		}
 		w.must(g.Wait())
 		w.holds("new", w.reshaped(contents{docID(0): {"n": int64(10)}}))
+	})
+}
+
+// Google's emulator can show half of a commit to one get, so a difference must be seen twice.
+func TestAWriteReportsNoDifferenceThatHasGone(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		ctx, m := t.Context(), w.process(migrate.Options{})
+		w.must(m.Set(ctx, "a", fields{"n": 1}))
+		w.bypass("new/a", fields{"n": 2})
+		var reads atomic.Int64
+		w.srv.Inject(firestoretest.Delay(0).On(firestoretest.BatchGetDocuments).Doc("old/a").If(func(firestoretest.Call) bool {
+			if reads.Add(1) == 2 {
+				w.bypass("old/a", fields{"n": 2})
+			}
+			return false
+		}))
+		w.must(viewOf[fields](w, migrate.Options{}).Update(ctx, "a", firestore.Update{Path: "n", Value: firestore.Increment(1)}))
+		w.holds("new", contents{"a": {"n": int64(3)}})
 	})
 }
 
