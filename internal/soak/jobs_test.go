@@ -3,6 +3,7 @@ package soak_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"sync/atomic"
@@ -36,8 +37,8 @@ var jobs = map[string]job{
 	"Rounds of rival writes":    {workers: 1, pause: 200 * time.Millisecond, start: writeWithRivals},
 	"Rounds of mixed callers":   {workers: 1, pause: 300 * time.Millisecond, start: mixCallers},
 	"Enqueues":                  {workers: 1, pause: 50 * time.Millisecond, start: enqueue},
-	"Page walks":                {workers: 1, pause: 300 * time.Millisecond, start: walkPages},
-	"Scans":                     {workers: 1, pause: 500 * time.Millisecond, start: scan},
+	"Page walks":                {workers: 1, pause: 300 * time.Millisecond, start: twiceOnEmulator(walkPages)},
+	"Scans":                     {workers: 1, pause: 500 * time.Millisecond, start: twiceOnEmulator(scan)},
 	"SDK listeners":             {workers: 1, pause: 100 * time.Millisecond, start: listenWith(sdkSnapshots)},
 	"Watch listeners":           {workers: 1, pause: 100 * time.Millisecond, start: listenWith(watchSnapshots)},
 	"Bulk loads":                {workers: 1, pause: 700 * time.Millisecond, start: load},
@@ -212,6 +213,21 @@ func (c *census) check() error {
 		return wrong("the accounts hold %d, want %d", got, accounts*opening)
 	}
 	return nil
+}
+
+// twiceOnEmulator gives a job that reads one snapshot a second try after a wrong result, on
+// the emulator only. There a commit can appear in a snapshot that has been read already.
+func twiceOnEmulator(start func(*worker) step) func(*worker) step {
+	return func(w *worker) step {
+		once := start(w)
+		return func(ctx context.Context) error {
+			err := once(ctx)
+			if _, isWrong := errors.AsType[violation](err); isWrong && !w.Embedded {
+				return once(ctx)
+			}
+			return err
+		}
+	}
 }
 
 // walkPages goes to the last page of a snapshot and back, while transfers reorder
