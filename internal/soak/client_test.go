@@ -27,6 +27,9 @@ import (
 type role struct {
 	schedule
 	Slot, Life int
+	// InDoubt has the writes of rows that were under way when the client started. One that
+	// a killed predecessor sent over a paused link can land after the client's own.
+	InDoubt []write
 }
 
 func (r role) name() string { return fmt.Sprintf("%d.%d", r.Slot, r.Life) }

@@ -81,6 +81,20 @@ func newLedger(t *testing.T) *ledger {
 	return &ledger{t: t, tallies: map[tally]*expectation{}, rows: map[row]*expectation{}, jobs: map[string]map[outcome]int{}, crashes: map[int]int{}}
 }
 
+// rowsInDoubt returns the writes to a migration's rows that have no known outcome.
+func (l *ledger) rowsInDoubt(generation int) (writes []write) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for r, x := range l.rows {
+		for _, amount := range x.doubts {
+			if r.Generation == generation {
+				writes = append(writes, write{Row: &r, Amount: amount})
+			}
+		}
+	}
+	return writes
+}
+
 // follow records a client's journal until it ends.
 func (l *ledger) follow(journal io.Reader) {
 	for decoder := json.NewDecoder(journal); ; {

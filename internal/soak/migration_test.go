@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"cloud.google.com/go/firestore"
 
@@ -41,8 +42,15 @@ func writeRow(w *worker) step {
 		id, value := rowID(w.Slot, w.rng.IntN(rowsPerSlot/2)), w.amount()
 		if want := known[id]; want > 0 {
 			got, err := m.Get(ctx, id)
-			if errors.Is(err, firestorex.ErrNotFound) || err == nil && numberIn(got) != want {
-				return wrong("%s of migration %d lost its last write (%v)", id, generation, err)
+			stored := want
+			if err == nil {
+				stored = numberIn(got)
+			} else if errors.Is(err, firestorex.ErrNotFound) {
+				stored = deleted
+			}
+			landedLate := func(late write) bool { return *late.Row == row{generation, id} && late.Amount == stored }
+			if stored != want && !slices.ContainsFunc(w.InDoubt, landedLate) {
+				return wrong("%s of migration %d lost its last write: it holds %d, want %d", id, generation, stored, want)
 			}
 		}
 		if w.rng.IntN(5) == 0 {

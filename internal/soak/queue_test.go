@@ -104,7 +104,7 @@ func consumeCrashingJobs(working context.Context, c *firestorex.Client, s schedu
 // restartAfterCrashes keeps a process in crashingSlot, until one has drained the queue.
 func restartAfterCrashes(g *group, s schedule) {
 	for life := range maxCrashes*s.crashingJobs() + 1 {
-		if g.launch(role{s, crashingSlot, life}).wait(g.t) != crashExitCode {
+		if g.launch(role{s, crashingSlot, life, nil}).wait(g.t) != crashExitCode {
 			return
 		}
 	}

@@ -87,7 +87,7 @@ func TestSoak(t *testing.T) {
 	team, crashing := newGroup(t, books), newGroup(t, books)
 	clients := make([]*process, slots)
 	for slot := range clients {
-		clients[slot] = team.launch(role{s, slot, 0})
+		clients[slot] = team.launch(role{s, slot, 0, nil})
 	}
 	var restarting sync.WaitGroup
 	restarting.Go(func() { restartAfterCrashes(crashing, s) })
@@ -96,7 +96,7 @@ func TestSoak(t *testing.T) {
 		time.Sleep(s.Beat/2 + time.Duration(rng.Int64N(int64(s.Beat))))
 		victim := clients[1+rng.IntN(slots-1)]
 		victim.kill(t)
-		clients[victim.Slot] = team.launch(role{s, victim.Slot, victim.Life + 1})
+		clients[victim.Slot] = team.launch(role{s, victim.Slot, victim.Life + 1, books.rowsInDoubt(s.generation())})
 		trouble.atBeat(kills)
 	}
 	trouble.end()
