@@ -175,7 +175,8 @@ func TestAnOverwrittenJobKeepsItsTimeInACopy(t *testing.T) {
 			srv, target := start(t)
 			load(t, target, export(t, source, path), nil)
 			copied := must(queue.Open(target, target.Collection("tenants/a/jobs"), opts))
-			must(target.Doc(refs[3].Path[strings.Index(refs[3].Path, "tenants/"):]).Update(ctx, []firestore.Update{{Path: "note", Value: "still ready"}}))
+			_, ready, _ := strings.Cut(refs[3].Path, "/documents/")
+			must(target.Doc(ready).Update(ctx, []firestore.Update{{Path: "note", Value: "still ready"}}))
 			for _, want := range [][]int64{{9}, {1, 2, 3}} {
 				var mu sync.Mutex
 				var got []int64
