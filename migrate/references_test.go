@@ -88,7 +88,11 @@ func TestReferencesThatTheFirstReleaseCopiedAreRedirected(t *testing.T) {
 					}
 					return false
 				}))
+				lost := w.srv.Inject(firestoretest.LoseReply().On(firestoretest.Commit).Doc(statePath).Times(1))
 				w.must(finish(w, m))
+				if lost.Hits() != 1 {
+					t.Error("no save of the state lost its reply")
+				}
 				w.holds("new", contents{"a": want})
 				w.must(m.Run(t.Context()))
 				if n, err := byReference.Count(t.Context()); n != 1 || err != nil {
